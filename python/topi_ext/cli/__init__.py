@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 module.add_arguments(command)
         arguments = parser.parse_args(words)
         return module.run(arguments) or 0
-    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, ImportError, RuntimeError) as error:
         print(f"topi-ext: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -25,6 +25,11 @@ def clamp(value: Expr, low: Expr, high: Expr) -> Expr:
     return te.min(te.max(value, low), high)
 
 
+def opaque(value: Expr) -> Expr:
+    """A cast that does nothing, and hides the value from TVM's simplifier."""
+    return tirx.call_intrin(value.ty, "tirx.reinterpret", value)
+
+
 def rounded(value: Expr) -> Expr:
     """`value` rounded to float32 at this point, and cut to `REACH`.
 
@@ -70,8 +75,7 @@ def within(index: Expr, size: Expr) -> Expr:
 
     TVM's analyses need to see the clamp. The no-op cast inside it tells a schedule to drop it.
     """
-    marked = tirx.call_intrin("int64", "tirx.reinterpret", as_index(index))
-    return clamp_index(marked, size)
+    return clamp_index(opaque(as_index(index)), size)
 
 
 def clamp_index(index: Expr, size: Expr) -> Expr:

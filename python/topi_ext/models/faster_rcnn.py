@@ -13,6 +13,7 @@ import numpy as np
 from tvm import ir, relax, te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp, real
+from topi_ext.compute.nn.indexing import choose
 from topi_ext.core.spec import as_index
 from topi_ext.relax import emitters
 
@@ -107,7 +108,7 @@ def _stage(builder: relax.BlockBuilder, stage: Any, rules: Selection, *tensors: 
 
 def _decode_anchors(rules: Selection, anchors: te.Tensor, deltas: te.Tensor) -> te.Tensor:
     def corner(k: Expr, side: Expr) -> Expr:
-        return _choose(side, rules.box(_four(anchors, k), _four(deltas, k)))
+        return choose(side, rules.box(_four(anchors, k), _four(deltas, k)))
 
     return te.compute(anchors.shape, corner, name="boxes")
 
@@ -127,7 +128,7 @@ def _likely(rules: Selection, logits: te.Tensor, keep: te.Tensor) -> te.Tensor:
 def _as_rois(boxes: te.Tensor, keep: te.Tensor) -> te.Tensor:
     def entry(n: Expr, column: Expr) -> Expr:
         corner = boxes[_row(boxes, keep[n]), te.max(column - 1, 0)]
-        kept, padding = _choose(column, [real(0), corner]), _choose(column, [real(-1), real(0)])
+        kept, padding = choose(column, [real(0), corner]), choose(column, [real(-1), real(0)])
         return tirx.Select(keep[n] >= 0, kept, padding)
 
     return te.compute((keep.shape[0], as_index(5)), entry, name="rois")
@@ -139,7 +140,7 @@ def _decode_classes(rules: Selection, rois: te.Tensor, deltas: te.Tensor) -> te.
 
     def corner(k: Expr, side: Expr) -> Expr:
         roi, label = k // classes, k % classes + 1
-        return _choose(side, rules.box(_four(rois, roi, 1), _four(deltas, roi, label * 4)))
+        return choose(side, rules.box(_four(rois, roi, 1), _four(deltas, roi, label * 4)))
 
     return te.compute((rois.shape[0] * classes, as_index(4)), corner, name="boxes")
 
@@ -170,14 +171,6 @@ def _row(values: te.Tensor, index: Expr) -> Expr:
 
 def _four(table: te.Tensor, row: Expr, start: Expr = 0) -> list[Expr]:
     return [table[row, as_index(start) + n] for n in range(4)]
-
-
-def _choose(index: Expr, values: Sequence[Expr]) -> Expr:
-    """`values[index]`, or the last of them."""
-    result = values[-1]
-    for n in reversed(range(len(values) - 1)):
-        result = tirx.Select(index == n, values[n], result)
-    return result
 
 
 def _only_if(condition: Expr, value: Expr) -> Expr:

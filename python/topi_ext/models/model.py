@@ -5,9 +5,9 @@ import shutil
 import tarfile
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import tvm
@@ -21,6 +21,13 @@ from topi_ext.runtime import export, host, threads
 PathLike = str | os.PathLike[str]
 
 
+class Overrides(NamedTuple):
+    """The inputs that have a default value, and the model that takes some of them."""
+
+    names: frozenset[str]
+    model: Callable[[frozenset[str]], "Model"]
+
+
 class Model:
     """What `compile_model` and `load_model` give."""
 
@@ -29,9 +36,11 @@ class Model:
         module: tvm.runtime.Module,
         target: Target | None,
         ports: signature.Ports | None = None,
+        overrides: Overrides | None = None,
     ) -> None:
         """A module that was loaded from a file has no `target`, and holds its own `ports`."""
         self._module, self._target, self._lock = module, target, threading.Lock()
+        self._overrides = overrides
         self._device = tvm.cuda() if _has_cuda(module) else tvm.cpu()
         # Otherwise started on first use, since the target may be another machine.
         self._machine = None if ports else self.new_machine()
@@ -54,13 +63,22 @@ class Model:
             raise ValueError(
                 f"output_names must be None or a list from {names}, got {output_names!r}"
             )
+        if self._overrides and (fed := self._overrides.names.intersection(_names(input_feed))):
+            with self._lock:
+                model = self._overrides.model(fed)
+            return model.run(output_names, input_feed)
         tensors = [
             tvm.runtime.tensor(x, self._device)
             for x in signature.checked_feeds(self._inputs, input_feed)
         ]
         with self._lock:
             self._machine = self._machine or self.new_machine()
-            result = threads.run(self._machine["main"], tensors)
+            try:
+                result = threads.run(self._machine["main"], tensors)
+            except RuntimeError as error:
+                if "bad_alloc" in str(error):
+                    raise MemoryError("with these inputs, a tensor is too large for the memory") from error
+                raise
             results = [result] if isinstance(result, tvm.runtime.Tensor) else list(result)
             chosen = (
                 [results[names.index(name)] for name in output_names] if output_names else results
@@ -83,6 +101,10 @@ class Model:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a compiled model cannot be pickled: use save(path) and load_model")
+
+
+def _names(feeds: Any) -> list[str]:
+    return list(feeds) if isinstance(feeds, Mapping) else []
 
 
 def _has_cuda(module: tvm.runtime.Module) -> bool:

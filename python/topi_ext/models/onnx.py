@@ -1,8 +1,9 @@
 """Compiling an ONNX model in one call."""
 
+import copy
+import functools
 import math
 import os
-import re
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -15,8 +16,8 @@ from tvm.target import Target
 
 from topi_ext.extras import require
 from topi_ext.models import signature
-from topi_ext.models.model import Model, PathLike
-from topi_ext.relax.frontend.onnx import from_onnx
+from topi_ext.models.model import Model, Overrides, PathLike
+from topi_ext.relax.frontend.onnx import fed_inputs, from_onnx
 from topi_ext.relax.pipeline import get_pipeline
 from topi_ext.runtime import host, memory
 from topi_ext.runtime.interrupts import interruptible
@@ -43,6 +44,7 @@ def compile_model(
     Args:
         path_or_proto: an ONNX file, or what `onnx.load` returns.
         shapes: for some inputs, a shape in place of the model's. A name stands for any size.
+            An input that has an initializer is a constant, unless it is named here.
         target: an llvm or cuda target; by default this machine's CPU.
         database: the work folder of `topi-ext tune` or `topi_ext.tuning.tune_model`.
         winograd: False keeps 3x3 convolutions direct, which is slower and rounds less.
@@ -65,7 +67,10 @@ def compile_model(
         task = bar.add_task("importing", total=3)
         proto = read_model(path_or_proto)
         mod = import_model(proto, shapes)
-        ports = signature.describe(mod, list(_inputs(proto)), [x.name for x in proto.graph.output])
+        fed = [x.name for x in fed_inputs(proto.graph, shapes or ())]
+        ports = signature.describe(mod, fed, [x.name for x in proto.graph.output])
+        options = {"target": parsed, "database": database, "winograd": winograd}
+        overrides = _overrides(proto, fed, shapes or {}, options)
         del proto
         try:
             bar.update(task, advance=1, description="fusing and scheduling")
@@ -73,13 +78,32 @@ def compile_model(
             bar.update(task, advance=1, description=f"compiling {len(mod.functions)} kernels")
             with parsed:
                 executable = tvm.compile(mod, parsed, relax_pipeline=None)
-        except RuntimeError as error:
-            raise ValueError(
-                f"TVM cannot compile the model: {' '.join(str(error).split())[:400]}"
-            ) from error
-    if python := re.findall(r"relax\.run\.\w+|tvm\.contrib\.[\w.]+", executable.stats()):
-        raise ValueError(f"TVM's conversion calls {python[0]}, which a saved model would lack")
-    return Model(executable.mod, parsed, ports)
+        except Exception as error:
+            if isinstance(error, MemoryError | OSError):
+                raise
+            cause = " ".join(str(error).split())[:400]
+            raise RuntimeError(f"the compiler failed on a model that it accepted: {cause}") from error
+    return Model(executable.mod, parsed, ports, overrides)
+
+
+def _overrides(model: Any, fed: Sequence[str], shapes: Shapes, options: Any) -> Overrides | None:
+    """An input that has an initializer is compiled in. To feed it, the model is compiled anew."""
+    stated = {tensor.name: list(tensor.dims) for tensor in model.graph.initializer}
+    names = [name for name in _inputs(model) if name not in fed]
+    if not names:
+        return None
+    source = copy.deepcopy(model)
+
+    @functools.cache
+    def with_inputs(chosen: frozenset[str]) -> Model:
+        kinds = _inputs(source)
+        own = {
+            name: [x.dim_param or x.dim_value or "?" for x in kinds[name].shape.dim] or stated[name]
+            for name in chosen
+        }
+        return compile_model(source, {**shapes, **own}, **options)
+
+    return Overrides(frozenset(names), with_inputs)
 
 
 def import_model(path_or_proto: Any, shapes: Shapes | None) -> tvm.IRModule:
@@ -87,7 +111,8 @@ def import_model(path_or_proto: Any, shapes: Shapes | None) -> tvm.IRModule:
     inputs = _inputs(model)
     for name, shape in (shapes or {}).items():
         if name not in inputs:
-            raise ValueError(f"the model has no input {name!r}; it has {list(inputs)}")
+            fed = [x.name for x in fed_inputs(model.graph, ())]
+            raise ValueError(f"the model has no input {name!r}; it has {fed}")
         if not all(
             isinstance(n, str) or (isinstance(n, Integral) and 0 <= int(n) < 2**31) for n in shape
         ):
@@ -104,8 +129,7 @@ def import_model(path_or_proto: Any, shapes: Shapes | None) -> tvm.IRModule:
 
 
 def _inputs(model: Any) -> dict[str, Any]:
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return {x.name: x.type.tensor_type for x in model.graph.input if x.name not in weights}
+    return {x.name: x.type.tensor_type for x in model.graph.input}
 
 
 def read_model(path_or_proto: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import tvm
 from tvm import ir, relax
 
-from topi_ext.relax.transform.rewrite import constant
+from topi_ext.relax.kernels import constant
 
 _FUNCTION = "topi_ext_signature"
 
@@ -72,7 +72,10 @@ def checked_feeds(inputs: Sequence[Port], feeds: Mapping[str, Any]) -> list[np.n
             f"the feeds must be a dict of arrays for {names}, got {type(feeds).__name__}"
         )
     if set(feeds) != set(names):
-        raise ValueError(f"the model's inputs are {names}, got {list(feeds)}")
+        hint = ". To feed one that has an initializer, give its shape when you compile"
+        raise ValueError(
+            f"the model's inputs are {names}, got {list(feeds)}{hint * (set(feeds) > set(names))}"
+        )
     arrays = []
     named: dict[str, int] = {}
     for name, shape, dtype in inputs:

@@ -8,11 +8,12 @@ from tvm.relax.backend.cpu_generic import pipeline as stock_cpu
 from tvm.relax.backend.cuda import pipeline as stock_cuda
 from tvm.target import Target
 
+from topi_ext.relax.transform.attention import fuse_attention
 from topi_ext.relax.transform.channels_last import channels_last
-from topi_ext.relax.transform.fold import fold
+from topi_ext.relax.transform.fold import fold, fold_constants
 from topi_ext.relax.transform.fuse import FuseLayers
 from topi_ext.relax.transform.kernels_last import kernels_last
-from topi_ext.relax.transform.legalize import LegalizeLayers
+from topi_ext.relax.transform.legalize import SHARED_RULES, LegalizeLayers, legalize_with
 from topi_ext.relax.transform.operators import (
     ReplaceStockOperators,
     ScheduleOperators,
@@ -20,6 +21,7 @@ from topi_ext.relax.transform.operators import (
 )
 from topi_ext.relax.transform.rewrite import rewrite_pass
 from topi_ext.relax.transform.storage import PlanStorage, RoundStorage
+from topi_ext.relax.transform.widen import widen
 from topi_ext.runtime.database import Database, Folder
 from topi_ext.runtime.interrupts import interruptible
 from topi_ext.schedules import marks
@@ -93,17 +95,23 @@ def stages(target: Target, winograd: bool = True) -> Stages:
     return _cpu_passes(target, winograd) if target.kind.name == "llvm" else _cuda_passes(target)
 
 
+def _target_free_passes() -> Passes:
+    return [rewrite_pass(widen, "WidenHalves"), rewrite_pass(fuse_attention, "FuseAttention")]
+
+
 def _cpu_passes(target: Target, winograd: bool) -> Stages:
     fuse = [
         ReplaceStockOperators(),
         *stock_cpu.library_dispatch_passes(target),
+        *_target_free_passes(),
         rewrite_pass(fold, "FoldWeights"),
         rewrite_pass(channels_last, "ChannelsLast"),
         kernels_last(),
         relax.transform.CanonicalizeBindings(),
         LegalizeLayers(winograd),
         relax.transform.CanonicalizeBindings(),
-        relax.transform.FoldConstant(),
+        rewrite_pass(fold_constants, "FoldKernels"),
+        relax.transform.CanonicalizeBindings(),
         FuseLayers(),
     ]
     _, allocate, *rest = stock_cpu.finalize_passes(target)
@@ -129,7 +137,15 @@ def _mark_unaliased(func: tirx.PrimFunc, _mod: ir.IRModule, _context: object) ->
 
 
 def _cuda_passes(target: Target) -> Stages:
-    *legalize, group, merge, _dlight = stock_cuda.legalize_passes(target)
+    group, merge = relax.transform.FuseOps(), relax.transform.FuseTIR()
+    legalize = [
+        *_target_free_passes(),
+        legalize_with(SHARED_RULES),
+        relax.transform.CanonicalizeBindings(),
+        rewrite_pass(fold_constants, "FoldKernels"),
+        relax.transform.CanonicalizeBindings(),
+        relax.transform.AnnotateTIROpPattern(),
+    ]
 
     def fuse(mod: ir.IRModule, _context: object) -> ir.IRModule:
         # TVM's fusion can move a kernel ahead of the cast that defines one of its sizes.

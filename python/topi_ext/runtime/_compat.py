@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import importlib
 import logging
 from collections.abc import Iterator
@@ -21,8 +20,6 @@ PRIVATE_NAMES = (
     "FFI:runtime.ModulePackImportsToTensor",
     "FFI:s_tir.meta_schedule.using_ipython",
     "tvm.runtime:Tensor._create_view",
-    "tvm.relax.frontend.onnx.onnx_frontend:_get_convert_map",
-    "tvm.relax.frontend.onnx.onnx_frontend:onnx_input",
     "tvm.relax:BlockBuilder._begin_binding_block",
     "tvm.relax:BlockBuilder._end_block",
     "tvm.relax.frontend.torch.base_fx_graph_translator:BaseFXGraphImporter._retrieve_args",
@@ -99,18 +96,6 @@ def as_nn_tensor(expression: Any) -> Any:
 
 def torch_keywords(importer: Any, node: Any) -> dict[str, Any]:
     return importer._retrieve_args(node.kwargs)
-
-
-@functools.cache
-def onnx_converters() -> dict[str, Any]:
-    return find("tvm.relax.frontend.onnx.onnx_frontend:_get_convert_map")()
-
-
-def convert_with_tvm(
-    builder: Any, kind: str, inputs: list[Any], attributes: dict[str, Any], opset: int
-) -> Any:
-    padded = find("tvm.relax.frontend.onnx.onnx_frontend:onnx_input")(inputs)
-    return onnx_converters()[kind].get_converter(opset)(builder, padded, attributes, [{}, {}])
 
 
 def begin_block(builder: Any) -> None:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, te, tirx
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.nn.reductions import COMBINERS
 from topi_ext.core.roles import Facts
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
@@ -19,7 +21,7 @@ from topi_ext.schedules.stage import Stage
 
 #: A size that is known only at run time is taken to be about this.
 UNKNOWN_SIZE = 64
-_COMBINERS = (tirx.Add, tirx.Mul, tirx.Max, tirx.Min)
+_REDUCERS = {tirx.Add: "sum", tirx.Mul: "prod", tirx.Max: "max", tirx.Min: "min"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +34,8 @@ class Formula:
     facts: Facts
     steps: Sequence[tuple[Any, Expr]] = ()
     init: Expr | None = None
+    #: "sum", "prod", "max" or "min", and its function of the total so far and a term.
+    reducer: str = "sum"
     combine: Callable[[Expr, Expr], Expr] = tirx.Add
 
     @property
@@ -166,24 +170,25 @@ def formula_of(nest: Any) -> Formula | None:
             return None
     result = Formula(store.buffer, axes, store.value, stage.facts)
     if stage.steps:
-        total = getattr(store.value, "a", None)
-        if not (
-            isinstance(store.value, _COMBINERS)
-            and isinstance(total, tvm.ir.TensorLoad)
-            and total.source.same_as(store.buffer)
-            and stage.init is not None
-        ):
+        update = _update(store)
+        if update is None or stage.init is None:
             return None
+        term, reducer, combine = update
         result = Formula(
-            store.buffer,
-            axes,
-            store.value.b,
-            stage.facts,
-            stage.steps,
-            stage.init,
-            type(store.value),
+            store.buffer, axes, term, stage.facts, stage.steps, stage.init, reducer, combine
         )
     return None if store.buffer in result.sources else _widened(result)
+
+
+def _update(store: tirx.BufferStore) -> tuple[Expr, str, Callable[[Expr, Expr], Expr]] | None:
+    """The term that a reduction's step adds to its total, its reducer, and how they combine."""
+    value, total = store.value, tirx.BufferLoad(store.buffer, store.indices)
+    if type(value) in _REDUCERS and tvm_ffi.structural_equal(value.a, total):
+        return value.b, _REDUCERS[type(value)], type(value)
+    for reducer in ("max", "min") if isinstance(value, tirx.Let) else ():
+        if tvm_ffi.structural_equal(value, COMBINERS[reducer](total, value.value)):
+            return value.value, reducer, COMBINERS[reducer]
+    return None
 
 
 def _widened(stage: Formula) -> Formula:

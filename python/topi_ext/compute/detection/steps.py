@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tvm import ir, te, tirx
+from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.core.spec import Spec, as_index
@@ -66,11 +66,6 @@ class Steps:
 
     def assign(self, variable: Expr, value: Expr) -> None:
         self.store(variable.source, [0], value)
-
-    def require(self, condition: Expr, message: str) -> None:
-        kind, text = ir.StringImm("ValueError"), ir.StringImm(message)
-        # TVM 0.27 takes these in this order, although its Python signature names them otherwise.
-        self.statements.append(tirx.AssertStmt(condition, kind, [text]))
 
     @contextlib.contextmanager
     def loop(self, name: str, extent: Expr, *marks: str, start: Expr = 0) -> Iterator[Expr]:

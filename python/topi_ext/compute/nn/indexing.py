@@ -21,6 +21,14 @@ def is_one(size: Expr) -> bool:
     return isinstance(size, int | tirx.IntImm) and int(size) == 1
 
 
+def choose(number: Expr, values: Sequence[Expr]) -> Expr:
+    """`values[number]`, or the last of them."""
+    *others, result = values
+    for place, other in enumerate(others):
+        result = tirx.Select(number == place, other, result)
+    return result
+
+
 def ravel(index: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     flat = as_index(0)
     for place, size in zip(index, shape, strict=True):

@@ -8,14 +8,28 @@ from typing import NamedTuple
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr
-from topi_ext.compute.nn.indexing import compute, replaced
+from topi_ext.compute.nn import elementwise
+from topi_ext.compute.nn.indexing import compute, ravel, replaced, unravel
 from topi_ext.core.spec import as_index
+
+
+def _once(extreme: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
+    """Keeping a NaN reads a term three times, so it gets a name."""
+
+    def combine(total: Expr, term: Expr) -> Expr:
+        if "float" not in str(term.ty.dtype):
+            return extreme(total, term)
+        name = tirx.Var("term", term.ty)
+        return tirx.Let(name, term, extreme(total, name))
+
+    return combine
+
 
 COMBINERS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "sum": operator.add,
     "prod": operator.mul,
-    "max": te.max,
-    "min": te.min,
+    "max": _once(elementwise.maximum),
+    "min": _once(elementwise.minimum),
 }
 
 
@@ -59,14 +73,25 @@ def _over(
 
 
 def reduce(data: te.Tensor, kind: str, axes: Sequence[int], keep: bool) -> te.Tensor:
-    """`kind` is one of `COMBINERS`."""
-    dtype, count = _working(data.dtype), math.prod(data.shape[axis] for axis in axes)
-    total = _over(kind, lambda *index: data(*index).astype(dtype), data.shape, axes, keep)
+    """`kind` is "mean" or one of `COMBINERS`. A NaN among the terms is the result."""
+    dtype, combiner = _working(data.dtype), "sum" if kind == "mean" else kind
+    count = as_index(math.prod(data.shape[axis] for axis in axes))
+    total = _over(combiner, lambda *index: data(*index).astype(dtype), data.shape, axes, keep)
     # A reduction of no steps never runs its initialiser.
-    empty = tirx.const(kind == "min") if data.dtype == "bool" else identity(kind, str(data.dtype))
-    return compute(
-        total.shape, lambda *i: tirx.Select(count > 0, total(*i).astype(data.dtype), empty), "out"
-    )
+    is_bool = data.dtype == "bool"
+    empty = tirx.const(kind == "min") if is_bool else identity(combiner, str(data.dtype))
+
+    def finish(*index: Expr) -> Expr:
+        value = total(*index)
+        if kind == "mean":
+            value = elementwise.OPERATORS["divide"](value, te.max(count, 1).astype(dtype))
+        return tirx.Select(count > 0, value.astype(data.dtype), empty)
+
+    return compute(total.shape, finish, "out")
+
+
+def _is_best(value: Expr, best: Expr) -> Expr:
+    return tirx.any(elementwise.equal(value, best), elementwise.is_nan(value))
 
 
 def arg_reduce(data: te.Tensor, kind: str, axis: int, last: bool) -> te.Tensor:
@@ -74,7 +99,7 @@ def arg_reduce(data: te.Tensor, kind: str, axis: int, last: bool) -> te.Tensor:
     best, length = _over(kind, data, data.shape, [axis], True), data.shape[axis]
 
     def place(*index: Expr) -> Expr:
-        found = data(*index) == best(*replaced(index, axis, 0))
+        found = _is_best(data(*index), best(*replaced(index, axis, 0)))
         return tirx.Select(found, index[axis], as_index(0) if last else length - 1)
 
     return _over("max" if last else "min", place, data.shape, [axis], True)
@@ -116,20 +141,26 @@ class Window(NamedTuple):
     count: Expr
 
 
+def _taps(
+    index: Sequence[Expr], windows: Sequence[Window], lengths: Sequence[Expr]
+) -> tuple[list[Expr], list[Expr], Expr]:
+    """The steps over an output's window, the pixel of a step, and whether that is no padding."""
+    steps = _steps([w.size for w in windows])
+    moves = zip(index, steps, windows, strict=True)
+    place = [n * w.stride + step.var * w.dilation - w.before for n, step, w in moves]
+    tests = (test for n, size in zip(place, lengths, strict=True) for test in (n >= 0, n < size))
+    return steps, place, tirx.all(*tests)
+
+
 def pool(data: te.Tensor, windows: Sequence[Window], kind: str, first: int = 2) -> te.Tensor:
-    """Pool the axes from `first` on. `kind` is "max", "mean", or "padded_mean" to count padding."""
+    """Pool the axes from `first` on, by "max", "sum", "mean", or "padded_mean" to count padding."""
     dtype, end = _working(data.dtype), first + len(windows)
     combiner, lengths = "max" if kind == "max" else "sum", list(data.shape)[first:end]
 
     def total(*index: Expr) -> Expr:
-        steps = _steps([w.size for w in windows])
-        moves = zip(index[first:end], steps, windows, strict=True)
-        place = [n * w.stride + step.var * w.dilation - w.before for n, step, w in moves]
-        inside = (
-            test for n, size in zip(place, lengths, strict=True) for test in (n >= 0, n < size)
-        )
+        steps, place, inside = _taps(index[first:end], windows, lengths)
         value = data(*index[:first], *place, *index[end:]).astype(dtype)
-        value = tirx.if_then_else(tirx.all(*inside), value, identity(combiner, dtype))
+        value = tirx.if_then_else(inside, value, identity(combiner, dtype))
         return _reduction(combiner, value, steps)
 
     def counted(n: Expr, w: Window, length: Expr) -> Expr:
@@ -140,10 +171,33 @@ def pool(data: te.Tensor, windows: Sequence[Window], kind: str, first: int = 2) 
 
     def finish(*index: Expr) -> Expr:
         count: Expr = math.prod(map(counted, index[first:end], windows, lengths))
-        value = totals(*index) if kind == "max" else totals(*index) / count.astype(dtype)
+        value = totals(*index) if kind == combiner else totals(*index) / count.astype(dtype)
         return value.astype(data.dtype)
 
     shape = list(data.shape)
     shape[first:end] = [w.count for w in windows]
     totals = compute(shape, total, "pool")
     return compute(totals.shape, finish, "out")
+
+
+def pool_places(
+    data: te.Tensor, largest: te.Tensor, windows: Sequence[Window], column_major: bool
+) -> te.Tensor:
+    """The number in `data` of each window's first maximum. A plane may be counted by columns."""
+    lengths = list(data.shape)[2:]
+    area = math.prod(lengths)
+
+    def first(*index: Expr) -> Expr:
+        steps, place, inside = _taps(index[2:], windows, lengths)
+        found = _is_best(data(*index[:2], *place), largest(*index))
+        number = tirx.Select(found, ravel(place, lengths), area - 1)
+        return _reduction("min", tirx.if_then_else(inside, number, area - 1), steps)
+
+    def finish(*index: Expr) -> Expr:
+        number = firsts(*index)
+        if column_major:
+            number = ravel(unravel(number, lengths)[::-1], lengths[::-1])
+        return ravel(index[:2], list(data.shape)[:2]) * area + number
+
+    firsts = compute(largest.shape, first, "firsts")
+    return compute(largest.shape, finish, "places")

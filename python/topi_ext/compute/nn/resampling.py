@@ -8,16 +8,29 @@ from typing import NamedTuple
 
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr, clamp, clamp_index, product, real, rounded
-from topi_ext.compute.nn.indexing import compute
+from topi_ext.compute.arithmetic import Expr, clamp, clamp_index, product, real, round_away, rounded
+from topi_ext.compute.nn.indexing import compute, replaced
+from topi_ext.compute.nn.reductions import reduce
 from topi_ext.core.spec import as_index
 
 #: A pixel along one axis, and its weight if it has one.
 Taps = Sequence[tuple[Expr, Expr | None]]
 
+#: A position this close to the middle of two pixels is a tie, as in onnxruntime.
+_TIE = 1e-6
+#: The fixed points of integer weights: of the antialiasing filter, and of channels-last images.
+_FILTER_BITS, _BILINEAR_BITS = 22, 10
+
+
+def _nearest(x: Expr, ties_up: bool) -> Expr:
+    past_middle = x - te.floor(x) - 0.5
+    is_up = past_middle >= -_TIE if ties_up else past_middle > _TIE
+    return te.floor(x) + tirx.Select(is_up, real(1), real(0))
+
+
 ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
-    "round_prefer_floor": lambda x: te.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: te.floor(x + 0.5),
+    "round_prefer_floor": functools.partial(_nearest, ties_up=False),
+    "round_prefer_ceil": functools.partial(_nearest, ties_up=True),
     "floor": te.floor,
     "ceil": te.ceil,
 }
@@ -50,19 +63,106 @@ class Resize:
     extrapolation: float
 
     def __call__(self, data: te.Tensor, axes: Mapping[int, Stretch]) -> te.Tensor:
+        def value(index: Sequence[Expr], positions: Mapping[int, Expr]) -> Expr:
+            taps = [
+                self._taps(positions[axis], data.shape[axis]) if axis in axes else [(n, None)]
+                for axis, n in enumerate(index)
+            ]
+            return _interpolate(data, taps)
+
+        return self._result(data, axes, value)
+
+    def of_integers(self, data: te.Tensor, axes: Mapping[int, Stretch]) -> te.Tensor:
+        """Linear over two axes. The result is truncated, so each product rounds as onnxruntime's."""
+        is_fixed_point = max(axes) < data.ndim - 1 and data.dtype != "int32"
+
+        def taps(position: Expr, size: Expr) -> list[tuple[Expr, Expr]]:
+            position = clamp(position, real(0), real(size - 1))
+            low = as_index(position)
+            high, one = te.min(low + 1, size - 1), real(1)
+            if is_fixed_point:
+                position, one = te.floor(position * 2**_BILINEAR_BITS), real(2**_BILINEAR_BITS)
+            return [
+                (n, tirx.Select(low == high, one / 2, te.abs(position - real(other) * one)))
+                for n, other in ((low, high), (high, low))
+            ]
+
+        def value(index: Sequence[Expr], positions: Mapping[int, Expr]) -> Expr:
+            down, across = axes
+            total = tirx.const(0, "int32" if is_fixed_point else "float32")
+            for y, a in taps(positions[down], data.shape[down]):
+                for x, b in taps(positions[across], data.shape[across]):
+                    pixel = data(*replaced(replaced(index, down, y), across, x))
+                    if is_fixed_point:
+                        total += (a * b).astype("int32") * pixel.astype("int32")
+                    else:
+                        total += product(b * a, real(pixel))
+            total = tirx.truncdiv(total, 4**_BILINEAR_BITS) if is_fixed_point else total
+            return total.astype("int64").astype(data.dtype)
+
+        return self._result(data, axes, value)
+
+    def antialiased(self, data: te.Tensor, axes: Mapping[int, Stretch]) -> te.Tensor:
+        """Along one axis. In shrinking, the filter is stretched so that every pixel counts."""
+        ((axis, stretch),) = axes.items()
+        size, length = data.shape[axis], as_index(stretch.length)
+        # The length is the size times the scale, to within one.
+        reach = (size // te.max(length - 1, 1) + 1) * (1 if self.mode == "linear" else 2)
+
+        def pixel(n: Expr, tap: Expr) -> Expr:
+            return as_index(te.floor(self._position(n, size, stretch))) + tap - reach + 1
+
+        def strength(n: Expr, tap: Expr) -> Expr:
+            gap = te.abs(real(pixel(n, tap)) - self._position(n, size, stretch))
+            gap = gap * te.min(stretch.scale, real(1))
+            if self.mode == "linear":
+                weight = te.max(1 - gap, real(0))
+            else:
+                near, far = (f(gap, self.cubic_coefficient) for f in (_cubic_near, _cubic_far))
+                weight = tirx.Select(gap < 1, near, tirx.Select(gap < 2, far, real(0)))
+            inside = tirx.all(pixel(n, tap) >= 0, pixel(n, tap) < size)
+            return tirx.Select(inside, weight, real(0)) if self.exclude_outside else weight
+
+        def weight(n: Expr, tap: Expr) -> Expr:
+            share = strengths[n, tap] / tirx.Select(totals[n] == 0, real(1), totals[n])
+            if data.dtype == "uint8":
+                return round_away(share * 2**_FILTER_BITS).astype("int32")
+            return share.astype(data.dtype)
+
+        def total(*index: Expr) -> Expr:
+            tap, n = te.reduce_axis((as_index(0), 2 * reach), "k"), index[axis]
+            share, seen = weights[n, tap], data(*replaced(index, axis, clamp_index(pixels[n, tap], size)))
+            zero = tirx.const(0, weights.dtype)
+            return te.sum(tirx.Select(share == zero, zero, seen.astype(weights.dtype) * share), tap)
+
+        def value(index: Sequence[Expr], _: object) -> Expr:
+            if data.dtype != "uint8":
+                return sums(*index)
+            nearest = sums(*index) + 2 ** (_FILTER_BITS - 1) >> _FILTER_BITS
+            return clamp(nearest, 0, 255).astype("uint8")
+
+        table = [length, 2 * reach]
+        strengths = compute(table, strength, "strengths")
+        totals = reduce(strengths, "sum", [1], False)
+        weights = compute(table, weight, "weights")
+        pixels = compute(table, lambda n, tap: clamp_index(pixel(n, tap), size), "pixels")
+        sums = compute(replaced(list(data.shape), axis, length), total, "sums")
+        return self._result(data, axes, value)
+
+    def _result(
+        self, data: te.Tensor, axes: Mapping[int, Stretch], value: Callable[..., Expr]
+    ) -> te.Tensor:
+        """`value` takes an index of the result, and its position in `data` along each of `axes`."""
+
         def element(*index: Expr) -> Expr:
-            taps: list[Taps] = [[(n, None)] for n in index]
-            inside = []
-            for axis, stretch in axes.items():
-                position = self._position(index[axis], data.shape[axis], stretch)
-                taps[axis] = self._taps(position, data.shape[axis])
-                inside += [position >= 0, position <= real(data.shape[axis] - 1)]
-            value = _interpolate(data, taps)
-            if self.transform != "tf_crop_and_resize" or not inside:
-                return value
-            return tirx.Select(
-                tirx.all(*inside), value, real(self.extrapolation).astype(data.dtype)
+            positions = {n: self._position(index[n], data.shape[n], x) for n, x in axes.items()}
+            if self.transform != "tf_crop_and_resize":
+                return value(index, positions)
+            inside = (
+                test for n, x in positions.items() for test in (x >= 0, x <= real(data.shape[n] - 1))
             )
+            outside = real(self.extrapolation).astype(data.dtype)
+            return tirx.Select(tirx.all(*inside), value(index, positions), outside)
 
         shape = [axes[axis].length if axis in axes else n for axis, n in enumerate(data.shape)]
         return compute(shape, element, "resize")
@@ -107,16 +207,16 @@ def _weights(position: Expr, mode: str, a: float = -0.75) -> list[tuple[Expr, Ex
     below, t = as_index(te.floor(position)), position - te.floor(position)
     if mode == "linear":
         return [(below, 1 - t), (below + 1, t)]
+    weights = _cubic_far(t + 1, a), _cubic_near(t, a), _cubic_near(1 - t, a), _cubic_far(2 - t, a)
+    return [(below + n - 1, weight) for n, weight in enumerate(weights)]
 
-    def near(d: Expr) -> Expr:
-        return ((a + 2) * d - (a + 3)) * d * d + 1
 
-    def far(d: Expr) -> Expr:
-        return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+def _cubic_near(gap: Expr, a: float) -> Expr:
+    return ((a + 2) * gap - (a + 3)) * gap * gap + 1
 
-    return [
-        (below + n - 1, w) for n, w in enumerate((far(t + 1), near(t), near(1 - t), far(2 - t)))
-    ]
+
+def _cubic_far(gap: Expr, a: float) -> Expr:
+    return ((a * gap - 5 * a) * gap + 8 * a) * gap - 4 * a
 
 
 def _interpolate(

@@ -1,4 +1,4 @@
-"""Layers whose steps depend on the data: nonzero, top k, scatters, running sums and checks."""
+"""Layers whose steps depend on the data: nonzero, top k, scatters and running sums."""
 
 import contextlib
 import math
@@ -10,7 +10,8 @@ from tvm import te, tirx
 from topi_ext.compute.arithmetic import Expr, clamp_index
 from topi_ext.compute.detection.ranking import DROPPED, candidate, dropped, rank, score_key
 from topi_ext.compute.detection.steps import FINAL_KEY, Steps, stepwise
-from topi_ext.compute.nn.indexing import compute, is_one, ravel, replaced, unravel, wrapped
+from topi_ext.compute.nn.elementwise import cast
+from topi_ext.compute.nn.indexing import choose, compute, is_one, ravel, replaced, unravel, wrapped
 from topi_ext.core.spec import Spec, as_index
 
 #: From a source's index and the buffer of indices, the index that it is written to.
@@ -18,30 +19,15 @@ Destination = Callable[[Sequence[Expr], Any], Sequence[Expr]]
 
 
 @contextlib.contextmanager
-def _in_order(steps: Steps, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
+def in_order(steps: Steps, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
     """One thread's loops over `shape`."""
     with contextlib.ExitStack() as loops:
         loops.enter_context(steps.each("once", 1))
         yield [loops.enter_context(steps.loop("n", size)) for size in shape]
 
 
-def _at(buffer: Any, index: Sequence[Expr]) -> Expr:
+def at(buffer: Any, index: Sequence[Expr]) -> Expr:
     return tirx.BufferLoad(buffer, [as_index(n) for n in index])
-
-
-def checked(data: te.Tensor, holds: Callable[..., Expr], message: str) -> te.Tensor:
-    """Raises ValueError unless `holds(element, *index)` throughout. The result means nothing."""
-
-    def body(steps: Steps, _: Expr, data: Any, done: Any) -> None:
-        faults = steps.variable("faults", 0)
-        with _in_order(steps, data.shape) as index:
-            steps.assign(faults, faults + 1 - as_index(holds(_at(data, index), *index)))
-        with steps.each("once", 1, FINAL_KEY):
-            # TVM's simplifier may never finish on an assertion that reads the data itself.
-            steps.require(faults < 1, message)
-            steps.store(done, [0], 1)
-
-    return stepwise("check", 1, {"data": data}, {"done": Spec((1,), "int64")}, body)["done"]
 
 
 def nonzero(data: te.Tensor) -> list[te.Tensor]:
@@ -49,10 +35,10 @@ def nonzero(data: te.Tensor) -> list[te.Tensor]:
 
     def body(steps: Steps, _: Expr, data: Any, numbers: Any, count: Any) -> None:
         found = steps.variable("found", 0)
-        with _in_order(steps, data.shape) as index:
+        with in_order(steps, data.shape) as index:
             # Stored whether it is wanted or not, since a branch would often be mispredicted.
             steps.store(numbers, [found], ravel(index, data.shape))
-            steps.assign(found, found + as_index(_at(data, index).astype("bool")))
+            steps.assign(found, found + as_index(cast(at(data, index), "bool")))
         with steps.each("once", 1, FINAL_KEY):
             steps.store(count, [0], found)
 
@@ -64,10 +50,7 @@ def coordinates(numbers: te.Tensor, count: Expr, shape: Sequence[Expr]) -> te.Te
     """(len(shape), count): the places of the first `count` of `numbers`."""
 
     def element(axis: Expr, n: Expr) -> Expr:
-        *others, value = unravel(numbers[n], shape)
-        for number, other in enumerate(others):
-            value = tirx.Select(axis == number, other, value)
-        return value
+        return choose(axis, unravel(numbers[n], shape))
 
     return compute((len(shape), count), element, "coordinates")
 
@@ -110,9 +93,9 @@ def last_writers(
     """For each target of a scatter, the number of the last source that goes there, or -1."""
 
     def body(steps: Steps, _: Expr, indices: Any, writers: Any) -> None:
-        with _in_order(steps, targets) as index:
+        with in_order(steps, targets) as index:
             steps.store(writers, index, -1)
-        with _in_order(steps, sources) as index:
+        with in_order(steps, sources) as index:
             steps.store(writers, destination(index, indices), ravel(index, sources))
 
     outputs = {"writers": Spec(tuple(targets), "int64")}
@@ -120,14 +103,14 @@ def last_writers(
 
 
 def along_axis(axis: int, size: Expr) -> Destination:
-    return lambda index, indices: replaced(index, axis, wrapped(_at(indices, index), size))
+    return lambda index, indices: replaced(index, axis, wrapped(at(indices, index), size))
 
 
 def by_rows(rows: int, sizes: Sequence[Expr]) -> Destination:
     """The first `rows` axes of a source choose a row of indices, one for each of `sizes`."""
 
     def destination(index: Sequence[Expr], indices: Any) -> list[Expr]:
-        place = (wrapped(_at(indices, [*index[:rows], n]), size) for n, size in enumerate(sizes))
+        place = (wrapped(at(indices, [*index[:rows], n]), size) for n, size in enumerate(sizes))
         return [*place, *index[rows:]]
 
     return destination
@@ -167,11 +150,11 @@ def scatter_reduce(
     combine: Callable[[Expr, Expr], Expr],
 ) -> te.Tensor:
     def body(steps: Steps, _: Expr, data: Any, indices: Any, updates: Any, out: Any) -> None:
-        with _in_order(steps, data.shape) as index:
-            steps.store(out, index, _at(data, index))
-        with _in_order(steps, updates.shape) as index:
+        with in_order(steps, data.shape) as index:
+            steps.store(out, index, at(data, index))
+        with in_order(steps, updates.shape) as index:
             place = destination(index, indices)
-            steps.store(out, place, combine(_at(out, place), _at(updates, index)))
+            steps.store(out, place, combine(at(out, place), at(updates, index)))
 
     inputs = {"data": data, "indices": indices, "updates": updates}
     return stepwise("scatter", 1, inputs, {"out": Spec.of(data)}, body)["out"]
@@ -185,7 +168,7 @@ def cumsum(data: te.Tensor, axis: int, exclusive: bool, reverse: bool) -> te.Ten
             total, others = steps.variable("total", tirx.const(0, data.dtype)), unravel(line, lines)
             with steps.loop("n", length) as n:
                 index = [*others[:axis], length - 1 - n if reverse else n, *others[axis:]]
-                steps.store(out, index, total if exclusive else total + _at(data, index))
-                steps.assign(total, total + _at(data, index))
+                steps.store(out, index, total if exclusive else total + at(data, index))
+                steps.assign(total, total + at(data, index))
 
     return stepwise("cumsum", 1, {"data": data}, {"out": Spec.of(data)}, body)["out"]

@@ -11,6 +11,8 @@ from topi_ext.compute.arithmetic import Expr
 
 #: The side of a tile of outputs, and of the patch of inputs that it needs.
 TILE, PATCH = 4, 6
+#: The matrices of transformed weights: one for each point of a patch, then the nine taps' own.
+MATRICES = PATCH * PATCH + 9
 _POINTS = np.array([0.0, 1, -1, 2, -2])
 
 #: Gives its argument a name, so that it is computed once.
@@ -37,10 +39,10 @@ def transform_output(m: Sequence[Expr], name: Namer = lambda value: value) -> li
 
 
 def transform_weights(panels: np.ndarray) -> np.ndarray:
-    """From the panels of a 3x3 convolution to those of 6 x 6 matrices."""
+    """From the panels of a 3x3 convolution to those of its `MATRICES`."""
     gaps = _POINTS[:, None] - _POINTS + np.eye(len(_POINTS))
     spread = np.vstack([np.vander(_POINTS, 3, True) / gaps.prod(axis=1)[:, None], [0, 0, 1]])
     count, depth, lanes = panels.shape
-    matrices = np.kron(spread, spread) @ panels.reshape(count, 9, -1)
+    matrices = np.vstack([np.kron(spread, spread), np.eye(9)]) @ panels.reshape(count, 9, -1)
     moved = np.ascontiguousarray(matrices.swapaxes(0, 1), "float32")
-    return moved.reshape(PATCH, PATCH, count, depth // 9, lanes)
+    return moved.reshape(MATRICES, count, depth // 9, lanes)

@@ -8,8 +8,8 @@ from tvm import ir
 
 from topi_ext.extras import require
 from topi_ext.relax import emitters
-from topi_ext.relax.frontend.nms import unpadded
-from topi_ext.relax.frontend.onnx.values import Scope
+from topi_ext.relax.graph.builder import GraphBuilder
+from topi_ext.relax.graph.regions import unpadded
 from topi_ext.relax.frontend.torch_layers import LAYERS
 from topi_ext.relax.kernels import detached
 from topi_ext.runtime import _compat
@@ -106,14 +106,16 @@ def _convert(node: Any, importer: Any) -> Any:
 
 
 def _convert_layer(node: Any, importer: Any) -> Any:
-    name, scope = node.target.__name__, Scope(importer.block_builder)
+    name, graph = node.target.__name__, GraphBuilder(importer.block_builder)
+    graph.place = f"{name} {node.name!r}"
     result = LAYERS[name](
-        scope, *importer.retrieve_args(node), **_compat.torch_keywords(importer, node)
+        graph, *importer.retrieve_args(node), **_compat.torch_keywords(importer, node)
     )
     if result is None:
         return importer.create_convert_map()[name](node)
-    tied = scope.finish(result)
-    return result if tied is result else detached(scope.builder, tied, result)
+    result = graph.tensor(result)
+    tied = graph.finish(result)
+    return result if tied is result else detached(graph.blocks, tied, result)
 
 
 def from_exported_program(

@@ -4,16 +4,30 @@ Each convolution is wrapped in two transposes. The second sinks through the oper
 until it cancels with the next convolution's first or meets an operator that is not listed.
 """
 
-from tvm import ir, relax
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
 
-from topi_ext.relax.transform.rewrite import Graph, axis_order, constant, dtype, operator_name, rank
+from tvm import ir, relax, te, tirx
+
+from topi_ext.compute.nn.elementwise import OPERATORS
+from topi_ext.relax.kernels import as_buffer, bound_stages, constant, emit_kernel
+from topi_ext.relax.transform.rewrite import (
+    Graph,
+    axis_order,
+    dtype,
+    operator_name,
+    rank,
+    with_attributes,
+)
+from topi_ext.schedules.formula import Formula, volume
 
 _TO_LAST = [0, 2, 3, 1]
 _TO_FIRST = [0, 3, 1, 2]
 _ELEMENTWISE = {
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "power"),
-    *("abs", "astype", "clip", "erf", "exp", "negative", "rsqrt", "sigmoid", "sqrt", "tanh"),
-    *("nn.gelu", "nn.leakyrelu", "nn.relu", "nn.silu", "nn.gelu_tanh"),
+    *OPERATORS,
+    *("astype", "clip", "power", "rsqrt", "nn.gelu", "nn.leakyrelu", "nn.silu", "nn.gelu_tanh"),
 }
 _POOLS = ("nn.max_pool2d", "nn.avg_pool2d", "nn.adaptive_avg_pool2d")
 
@@ -26,7 +40,8 @@ def channels_last(graph: Graph, call: ir.Expr) -> ir.Expr | None:
     moved = _move(graph, name, call) if name and rank(call) == 4 else None
     if moved is None:
         return None
-    return graph.emit_as_is(relax.op.permute_dims(graph.emit_as_is(moved), _TO_FIRST))
+    moved = moved if isinstance(moved, ir.Var) else graph.emit_as_is(moved)
+    return graph.emit_as_is(relax.op.permute_dims(moved, _TO_FIRST))
 
 
 def _move(graph: Graph, name: str, call: ir.Call) -> ir.Expr | None:
@@ -41,6 +56,9 @@ def _move(graph: Graph, name: str, call: ir.Call) -> ir.Expr | None:
     if name == "nn.conv2d_transpose" and attrs.out_layout == "NCHW":
         # Its kernel is channels-last inside, and fusion cancels the transposes.
         return relax.op.permute_dims(graph.emit_as_is(call), _TO_LAST)
+
+    if name == "call_tir":
+        return _kernel_last(graph, call)
 
     inputs = list(call.args)
     if name == "concat":
@@ -63,11 +81,52 @@ def _move(graph: Graph, name: str, call: ir.Call) -> ir.Expr | None:
 
 
 def _with(call: ir.Call, data: ir.Expr, **changes: str) -> ir.Call:
-    """`call` on other data, with some attributes changed."""
-    kind = type(call.attrs).__tvm_ffi_type_info__
-    fields = {field.name: getattr(call.attrs, field.name) for field in kind.fields}
-    attrs = ir.make_node(kind.type_key, **{**fields, **changes})
-    return ir.Call(call.op, [data, *call.args[1:]], attrs)
+    return with_attributes(call, [data, *call.args[1:]], **changes)
+
+
+def _kernel_last(graph: Graph, call: ir.Call) -> ir.Expr | None:
+    """A kernel that keeps the channels apart, such as a pool, a resize or an activation."""
+    stages, arguments = graph.stages(call), list(call.args[1].fields)
+    maps = [stage for stage in stages if len(stage.axes) == 4]
+    # A pool is faster in vectors of channels even if it must transpose its input. A sum over a
+    # whole plane is faster along that plane.
+    pools = [volume(stage.shape[2:]) > 1 for stage in maps if stage.steps]
+    wanted = all(pools) and (pools or any(_is_transposed(graph, x) for x in arguments))
+    if not (maps and wanted and all(map(_keeps_channels, maps))):
+        return None
+    buffer_of = functools.cache(as_buffer)
+    stages = bound_stages(graph.kernel(call), stages, [*arguments, call], buffer_of) or []
+    tensors = list(dict.fromkeys(x for x in arguments if not ir.is_prim_expr(x)))
+
+    def declare(*inputs: te.Tensor) -> te.Tensor:
+        readers = {buffer_of(x): _as_first(own) for x, own in zip(tensors, inputs, strict=True)}
+        for stage in stages:
+            result = _permuted(stage).declare(readers)
+            readers[stage.buffer] = _as_first(result)
+        return result
+
+    name = call.args[0].name_hint.rstrip("0123456789")
+    moved = [_last(graph, x) if rank(x) == 4 else x for x in tensors]
+    return emit_kernel(graph.builder, name, declare, moved) if stages else None
+
+
+def _keeps_channels(stage: Formula) -> bool:
+    channels = (load.indices[1] for load in stage.loads if len(load.indices) == 4)
+    kept = (n.same_as(stage.axes[1]) or isinstance(n, tirx.IntImm) for n in channels)
+    return not stage.facts.role and all(kept)
+
+
+def _in_last_order(items: Sequence[Any]) -> list[Any]:
+    return [items[axis] for axis in _TO_LAST] if len(items) == 4 else list(items)
+
+
+def _as_first(tensor: te.Tensor) -> Any:
+    return lambda *index: tensor(*_in_last_order(index))
+
+
+def _permuted(stage: Formula) -> Formula:
+    buffer = tirx.decl_buffer(_in_last_order(stage.shape), stage.buffer.dtype, stage.buffer.name)
+    return dataclasses.replace(stage, buffer=buffer, axes=_in_last_order(stage.axes))
 
 
 def _is_transposed(graph: Graph, expr: ir.Expr) -> bool:

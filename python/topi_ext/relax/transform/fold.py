@@ -1,32 +1,17 @@
-"""Fold batch normalisation into convolution weights, and arithmetic on weights in NumPy.
+"""Fold batch normalisation into convolution weights, and work out what depends on constants alone.
 
-TVM's FoldConstant compiles a kernel for each operator that it folds, and a detector has hundreds.
+TVM's FoldConstant compiles a kernel for each operator that it folds, and stores results of any size.
 """
 
-from collections.abc import Callable
-
-import numpy as np
 from tvm import ir, relax
 
-from topi_ext.relax.transform.rewrite import (
-    Graph,
-    axis_order,
-    constant,
-    dtype,
-    operator_name,
-    rank,
-    sizes,
-)
+from topi_ext.compute.nn.elementwise import OPERATORS
+from topi_ext.relax.evaluation import evaluate
+from topi_ext.relax.graph.builder import GraphBuilder
+from topi_ext.relax.graph.elementwise import apply, convert
+from topi_ext.relax.kernels import constant
+from topi_ext.relax.transform.rewrite import Graph, axis_order, dtype, operator_name, rank, sizes
 
-_ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "multiply": np.multiply,
-    "divide": np.divide,
-    "negative": np.negative,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-}
 _RESHAPES = ("reshape", "expand_dims", "squeeze", "flatten")
 
 
@@ -40,10 +25,8 @@ def fold(graph: Graph, expr: ir.Expr) -> ir.Expr | None:
     name = operator_name(expr)
     if not name or not expr.args:
         return None
-    if graph.is_constant(expr.args[0]):
-        value = _evaluate(graph, name, expr)
-        if value is not None:
-            return constant(value)
+    if (value := fold_constants(graph, expr)) is not None:
+        return value
     if name in ("add", "multiply"):
         for data, other in (expr.args, expr.args[::-1]):
             if graph.is_constant(other) and _is_per_channel(other, data):
@@ -52,15 +35,26 @@ def fold(graph: Graph, expr: ir.Expr) -> ir.Expr | None:
     return None
 
 
-def _evaluate(graph: Graph, name: str, call: ir.Call) -> np.ndarray | None:
+def fold_constants(graph: Graph, call: ir.Expr) -> ir.Expr | None:
+    """The rule for a kernel, or a simple operator, whose operands are all constants."""
+    name, builder = operator_name(call), GraphBuilder(graph.builder)
+    if name not in (*OPERATORS, *_RESHAPES, "astype", "call_tir", "permute_dims"):
+        return None
+    given = call.args[1].fields if name == "call_tir" else call.args[: 1 if name in _RESHAPES else None]
+    operands = [*map(graph.source, given)]
+    if not all(isinstance(x, ir.GenericConst) for x in operands):
+        return None
+    arrays = [*map(graph.array, operands)]
+    if name == "call_tir":
+        results = [*map(constant, evaluate(graph.kernel(call), arrays) or ())]
+        return relax.Tuple(results) if len(results) > 1 else next(iter(results), None)
+    if name in _RESHAPES:
+        known = len(shape := sizes(call)) == rank(call) and None not in shape
+        return constant(arrays[0].reshape(shape)) if known else None
     if name == "permute_dims":
-        return graph.array(call.args[0]).transpose(axis_order(call))
-    if name in _RESHAPES and len(shape := sizes(call)) == rank(call) and None not in shape:
-        return graph.array(call.args[0]).reshape([size or 0 for size in shape])
-    if name in _ARITHMETIC and all(graph.is_constant(arg) for arg in call.args):
-        with np.errstate(all="ignore"):
-            return _ARITHMETIC[name](*(graph.array(arg) for arg in call.args))
-    return None
+        return constant(arrays[0].transpose(axis_order(call)))
+    result = convert(builder, *arrays, dtype(call)) if name == "astype" else apply(builder, name, *arrays)
+    return builder.tensor(result)
 
 
 def _scale_and_shift(graph: Graph, norm: ir.Call) -> ir.Expr | None:
@@ -69,7 +63,8 @@ def _scale_and_shift(graph: Graph, norm: ir.Call) -> ir.Expr | None:
         return None
     op, emit = relax.op, graph.emit
     epsilon = relax.const(norm.attrs.epsilon, dtype(variance))
-    scale = emit(op.rsqrt(emit(op.add(variance, epsilon))))
+    deviation = emit(op.sqrt(emit(op.add(variance, epsilon))))
+    scale = emit(op.divide(relax.const(1, dtype(variance)), deviation))
     if norm.attrs.scale:
         scale = emit(op.multiply(scale, gamma))
     shift = emit(op.multiply(mean, scale))

@@ -14,16 +14,14 @@ import tvm
 import tvm_ffi
 from tvm import ir, relax, te, tirx
 
-from topi_ext.core.operator import EMITTED_KEY
 from topi_ext.core.roles import Role
-from topi_ext.relax.kernels import OPAQUE, kernel_call
+from topi_ext.relax.kernels import as_buffer, bound_stages, is_fusible, kernel_call
 from topi_ext.relax.transform.rewrite import operator_name
 from topi_ext.schedules.formula import Formula, formulas, is_contiguous, volume
-from topi_ext.schedules.lowering.ir import collect, constant, substitute
-from topi_ext.schedules.marks import read_marks
+from topi_ext.schedules.lowering.ir import collect, constant
 
 #: Bounds on what is merged into one formula, whose size can double with each step.
-_MOST_MOVED, _MOST_JOINED, _MOST_TERMS = 8, 12, 400
+_MOST_MOVED, _MOST_JOINED, _MOST_TERMS, _MOST_COPIES = 8, 12, 400, 16
 #: With fewer channels than this, gathering them costs less than a transpose of their own.
 _FEW_CHANNELS = 8
 
@@ -65,7 +63,7 @@ def FuseLayers() -> tvm.transform.Pass:
     def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
         builder, parsed = relax.BlockBuilder(mod), {}
         for name, func in mod.functions_items():
-            if isinstance(func, tirx.PrimFunc) and _may_fuse(func):
+            if isinstance(func, tirx.PrimFunc) and is_fusible(func):
                 parsed[name] = func, formulas(func)
         for name, func in mod.functions_items():
             if isinstance(func, relax.Function):
@@ -74,13 +72,6 @@ def FuseLayers() -> tvm.transform.Pass:
         return relax.transform.DeadCodeElimination()(builder.get())
 
     return tvm.transform.module_pass(transform, opt_level=0, name="FuseLayers")
-
-
-def _may_fuse(func: tirx.PrimFunc) -> bool:
-    marks = (func.attrs.get(key) for key in ("tirx.is_scheduled", EMITTED_KEY))
-    if any(marks) or read_marks(func) is not None:
-        return False
-    return int(func.attrs.get("op_pattern", 0)) != OPAQUE
 
 
 class _Block:
@@ -120,9 +111,7 @@ class _Block:
 
     def _buffer(self, tensor: ir.Expr) -> Any:
         if tensor not in self._buffers:
-            self._buffers[tensor] = tirx.decl_buffer(
-                list(tensor.ty.shape), str(tensor.ty.dtype), "x"
-            )
+            self._buffers[tensor] = as_buffer(tensor)
         return self._buffers[tensor]
 
     def _layer(self, binding: relax.Binding, parsed: dict[Any, Any]) -> _Layer | None:
@@ -131,29 +120,8 @@ class _Block:
             return None
         func, stages = parsed.get(call.args[0], (None, None))
         arguments = [*call.args[1].fields, binding.var]
-        if (
-            not stages
-            or len(arguments) != len(func.params)
-            or not stages[-1].buffer.same_as(func.params[-1])
-        ):
-            return None
-        names = {}
-        for param, argument in zip(func.params, arguments, strict=True):
-            if ir.is_prim_expr(argument):
-                names[param] = argument
-            elif isinstance(getattr(argument.ty, "shape", None), relax.ShapeExpr):
-                names[param] = self._buffer(argument)
-                sizes = zip(param.shape, argument.ty.shape, strict=True)
-                names |= {own: given for own, given in sizes if isinstance(own, ir.Var)}
-            else:
-                return None
-        for stage in stages[:-1]:
-            shape = [substitute(size, names) for size in stage.shape]
-            names[stage.buffer] = tirx.decl_buffer(shape, stage.buffer.dtype, stage.buffer.name)
-        return _Layer(
-            [call.args[0].name_hint.rstrip("0123456789")],
-            [stage.renamed(names) for stage in stages],
-        )
+        bound = stages and bound_stages(func, stages, arguments, self._buffer)
+        return _Layer([call.args[0].name_hint.rstrip("0123456789")], bound) if bound else None
 
     def _inline_views(self) -> None:
         views: dict[Any, Formula] = {}
@@ -194,6 +162,8 @@ class _Block:
             if not all(_is_elementwise(stage, made) for stage in following.stages):
                 break
             run.append(following)
+            if _copies(run) > _MOST_COPIES:
+                break
             if all(self._readers[buffer] <= {*run} for buffer in buffers):
                 best = len(run)
         for layer in reversed(run[: best - 1]):
@@ -222,6 +192,14 @@ class _Block:
         name = "_".join(["fused"] * (len(layer.names) > 1) + layer.names[:6])
         arguments = [tensors[buffer] for buffer in layer.sources]
         return self._builder.normalize(kernel_call(self._builder, name, declare, arguments))
+
+
+def _copies(run: list[_Layer]) -> int:
+    """How often the first layer's result stands in the last one's formula, once all are inlined."""
+    counts = {run[0].out.buffer: 1}
+    for stage in (stage for layer in run[1:] for stage in layer.stages):
+        counts[stage.buffer] = sum(counts.get(load.source, 0) for load in stage.loads)
+    return counts[run[-1].out.buffer]
 
 
 def _is_elementwise(stage: Formula, buffers: list[Any]) -> bool:

@@ -5,8 +5,7 @@ from tvm import ir, relax
 
 from topi_ext.core.operator import EMITTED_KEY, Operator
 from topi_ext.relax.emit import emit
-from topi_ext.relax.transform.operators import ModuleMutator
-from topi_ext.relax.transform.rewrite import axis_order, operator_name
+from topi_ext.relax.transform.rewrite import ModuleMutator, axis_order, operator_name
 from topi_ext.runtime.contract import in_nhwc
 from topi_ext.schedules.kernel import Kernel
 

@@ -1,41 +1,94 @@
 """Lowering the layers around the region operators to kernels for a CPU."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tvm
-from tvm import ir, relax, te
+from tvm import ir, relax, te, tirx
 from tvm.relax import op
 
 from topi_ext.compute.arithmetic import Expr
-from topi_ext.compute.nn import conv, indexing, matmul, reductions
-from topi_ext.relax.kernels import emit_kernel
-from topi_ext.relax.transform.rewrite import constant, dtype, sizes
-from topi_ext.schedules.lowering.ir import same
+from topi_ext.compute.nn import conv, elementwise, indexing, matmul, reductions
+from topi_ext.relax.kernels import constant, emit_kernel
+from topi_ext.relax.transform.exactness import exact_weights, looks_trained
+from topi_ext.relax.transform.rewrite import dtype, sizes
+from topi_ext.schedules.lowering.ir import same, simplify
+
+#: Gives the kernel for a call, or None to leave it to TVM.
+Rule = Callable[[relax.BlockBuilder, ir.Call], ir.Expr | None]
 
 
 def LegalizeLayers(use_winograd: bool) -> tvm.transform.Pass:
     """`LegalizeOps`, with our declarations where they apply. A reshape stays, as it is free."""
-    rules: dict[str, Any] = {
-        "nn.conv2d": functools.partial(_conv2d, use_winograd),
-        "nn.conv2d_transpose": _conv2d_transpose,
-        "nn.layer_norm": _layer_norm,
-        "matmul": _matmul,
-        "split": _split,
-        **dict.fromkeys(("expand_dims", "flatten", "squeeze"), _as_reshape),
-        "reshape": lambda _, call: call,
-    }
 
-    def legalize(rule: Any, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr:
+    def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
+        exact = exact_weights(mod) if use_winograd else None
+        rules: dict[str, Any] = {
+            **SHARED_RULES,
+            "nn.conv2d": functools.partial(_conv2d, exact),
+            "nn.conv2d_transpose": _conv2d_transpose,
+            "nn.layer_norm": _layer_norm,
+            "matmul": _matmul,
+            "split": _split,
+            **dict.fromkeys(("expand_dims", "flatten", "squeeze"), _as_reshape),
+            "reshape": lambda _, call: call,
+        }
+        return legalize_with(rules)(mod)
+
+    return tvm.transform.module_pass(transform, opt_level=0, name="LegalizeLayers")
+
+
+def legalize_with(rules: Mapping[str, Rule]) -> tvm.transform.Pass:
+    def legalize(rule: Rule, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr:
         result = rule(builder, call)
         return call.op.get_attr("FLegalize")(builder, call) if result is None else result
 
     return relax.transform.LegalizeOps(
         {f"relax.{name}": functools.partial(legalize, rule) for name, rule in rules.items()}
     )
+
+
+def _elementwise(name: str, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:
+    if not all(isinstance(getattr(x.ty, "shape", None), relax.ShapeExpr) for x in (call, *call.args)):
+        return None
+    formula = elementwise.OPERATORS.get(name, functools.partial(elementwise.cast, dtype=dtype(call)))
+    numbers = {
+        place: tirx.const(x.value.numpy().item(), dtype(x))
+        for place, x in enumerate(call.args)
+        if isinstance(x, ir.GenericConst) and not sizes(x) and dtype(x) in _NUMBER_TYPES
+    }
+    # TVM would work out a formula of numbers alone by its own rules.
+    numbers = numbers if len(numbers) == 1 < len(call.args) else {}
+
+    def declare(*tensors: te.Tensor) -> te.Tensor:
+        given = iter(tensors)
+        operands = [numbers[n] if n in numbers else next(given) for n in range(len(call.args))]
+        return elementwise.broadcast(formula, operands, list(call.ty.shape))
+
+    tensors = [x for place, x in enumerate(call.args) if place not in numbers]
+    return emit_kernel(builder, name.removeprefix("nn."), declare, tensors)
+
+
+def _reduction(kind: str, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:
+    (data,), given = call.args, call.attrs.axis
+    if not (rank := len(sizes(data))) or "float" not in dtype(data):
+        return None
+    axes = range(rank) if given is None else sorted(int(axis) % rank for axis in given)
+    declare = functools.partial(reductions.reduce, kind=kind, axes=axes, keep=call.attrs.keepdims)
+    return emit_kernel(builder, kind, declare, [data]) if axes else None
+
+
+#: Scalar constants of these types are written into a kernel.
+_NUMBER_TYPES = ("float32", "int32", "int64")
+#: The rules for every target.
+SHARED_RULES: dict[str, Rule] = {
+    **{name: functools.partial(_elementwise, name) for name in (*elementwise.OPERATORS, "astype")},
+    **{kind: functools.partial(_reduction, kind) for kind in ("max", "mean", "min", "sum")},
+}
 
 
 def _is_plain(call: ir.Call) -> bool:
@@ -69,7 +122,8 @@ def _panels(builder: relax.BlockBuilder, matrix: Any) -> ir.Expr:
     return emit_kernel(builder, "pack", matmul.pack, [matrix])
 
 
-def _conv2d(use_winograd: bool, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:
+def _conv2d(exact: set[ir.Expr] | None, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:
+    """`exact` has the weights that must not use Winograd's algorithm. None stands for all."""
     (data, weight), attrs = call.args, call.attrs
     layouts = attrs.data_layout, attrs.kernel_layout, attrs.out_layout
     if (
@@ -112,7 +166,8 @@ def _conv2d(use_winograd: bool, builder: relax.BlockBuilder, call: ir.Call) -> i
         )
         parts = emit("grouped_conv2d", conv.grouped_conv2d, _panels(builder, matrices))
         return op.reshape(builder.emit(op.permute_dims(parts, [1, 2, 3, 0, 4])), shape)
-    declare = functools.partial(conv.conv2d, winograd=use_winograd and known)
+    may_round = known and exact is not None and weight not in exact and kernel == [3, 3]
+    declare = functools.partial(conv.conv2d, winograd=may_round and looks_trained(matrix))
     return emit("conv2d", declare, _panels(builder, matrix))
 
 
@@ -131,34 +186,44 @@ def _conv2d_transpose(builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | N
         _ints(attrs.strides),
         _ints(attrs.padding),
     )
-    inputs, outputs, *kernel = array.shape
-    taps = [-(-size // stride) for size, stride in zip(kernel, strides, strict=True)]
-    array = np.pad(
-        array,
-        [(0, 0), (0, 0), *((0, n * s - k) for n, s, k in zip(taps, strides, kernel, strict=True))],
-    )
-    array = array.reshape(inputs, outputs, taps[0], strides[0], taps[1], strides[1])
-    matrix = array.transpose(2, 4, 0, 3, 5, 1).reshape(math.prod(taps) * inputs, -1)
-    shape = list(call.ty.shape)
-    blocks = [
-        tvm.sym.Analyzer().simplify((shape[2 + n] + padding[n] + strides[n] - 1) // strides[n])
-        for n in (0, 1)
-    ]
+    outputs, shape = array.shape[1], list(call.ty.shape)
+    blocks = [simplify((shape[2 + n] + padding[n] + strides[n] - 1) // strides[n]) for n in (0, 1)]
+    last = builder.emit(op.permute_dims(data, [0, 2, 3, 1]))
 
-    def multiply(x: te.Tensor, panels: te.Tensor) -> te.Tensor:
-        return conv.conv2d_transpose(x, panels, taps, blocks, matrix.shape[1])
+    def sums(down: range, across: range) -> ir.Expr:
+        phases = [[array[..., y :: strides[0], x :: strides[1]] for x in across] for y in down]
+        # (tap down, tap across, input, phase down, phase across, output)
+        matrix = np.array(phases).transpose(4, 5, 2, 0, 1, 3)
+        taps, columns = matrix.shape[:2], len(down) * len(across) * outputs
+        declare = functools.partial(conv.conv2d_transpose, taps=taps, blocks=blocks, columns=columns)
+        panels = _panels(builder, matrix.reshape(-1, columns))
+        return emit_kernel(builder, "conv2d_transpose", declare, [last, panels])
 
-    def interleave(sums: te.Tensor) -> te.Tensor:
+    groups = list(itertools.product(*map(_phases, array.shape[2:], strides)))
+
+    def interleave(*parts: te.Tensor) -> te.Tensor:
         def element(image: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
-            y, x = y + padding[0], x + padding[1]
-            place = y % strides[0] * strides[1] + x % strides[1]
-            return sums[image, y // strides[0], x // strides[1], place * outputs + channel]
+            (y, a), (x, b) = (((n + p) // s, (n + p) % s) for n, p, s in zip((y, x), padding, strides, strict=False))
+            value = tirx.const(0, "float32")
+            for (down, across), part in zip(groups[::-1], parts[::-1], strict=True):
+                place = (a - down.start) * len(across) + b - across.start
+                own = part[image, y, x, place * outputs + channel]
+                value = tirx.if_then_else(tirx.all(a < down.stop, b < across.stop), own, value)
+            return value
 
         return indexing.compute([shape[n] for n in (0, 2, 3, 1)], element, "interleave")
 
-    last = builder.emit(op.permute_dims(data, [0, 2, 3, 1]))
-    sums = emit_kernel(builder, "conv2d_transpose", multiply, [last, _panels(builder, matrix)])
-    return op.permute_dims(emit_kernel(builder, "interleave", interleave, [sums]), [0, 3, 1, 2])
+    parts = list(itertools.starmap(sums, groups))
+    return op.permute_dims(emit_kernel(builder, "interleave", interleave, parts), [0, 3, 1, 2])
+
+
+def _phases(kernel: int, stride: int) -> list[range]:
+    """The places in a block of outputs, grouped by how many taps reach them.
+
+    Filling the shorter ones up with weights of zero would carry a NaN out of its window.
+    """
+    longer = kernel % stride
+    return [group for group in (range(longer), range(longer, min(stride, kernel))) if group]
 
 
 def _matmul(builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:

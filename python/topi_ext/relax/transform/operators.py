@@ -13,7 +13,7 @@ from topi_ext.core.checks import FLOAT_DTYPES
 from topi_ext.core.operator import Operator
 from topi_ext.core.spec import Spec
 from topi_ext.relax.emit import emit
-from topi_ext.relax.transform.rewrite import dtype, operator_name
+from topi_ext.relax.transform.rewrite import ModuleMutator, dtype, operator_name
 from topi_ext.runtime.build import config_source
 from topi_ext.runtime.database import Database
 from topi_ext.schedules.dispatch import TargetLike, scheduled
@@ -94,16 +94,6 @@ def ReplaceStockOperators() -> tvm.transform.Pass:
         return _StockReplacer(mod).rewrite(mod)
 
     return tvm.transform.module_pass(transform, opt_level=0, name="ReplaceStockOperators")
-
-
-class ModuleMutator(relax.PyExprMutator):
-    """A mutator that may add kernels to the module."""
-
-    def rewrite(self, mod: ir.IRModule) -> ir.IRModule:
-        for name, func in mod.functions_items():
-            if isinstance(func, relax.Function):
-                self.builder_.update_func(name, self.visit_expr(func))
-        return self.builder_.get()
 
 
 @relax.expr_functor.mutator

@@ -1,10 +1,15 @@
 """A base for passes that rewrite one operator call at a time, looking at what feeds it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tvm
-from tvm import ir, relax
+from tvm import ir, relax, tirx
+
+from topi_ext.core.operator import EMITTED_KEY, Operator
+from topi_ext.relax.kernels import is_fusible
+from topi_ext.schedules.formula import Formula, formulas
+from topi_ext.schedules.kernel import Kernel
 
 # Types that NumPy computes in exactly as a compiled kernel does.
 _NUMPY_TYPES = ("float32", "float64")
@@ -14,7 +19,7 @@ class Graph:
     """What a rule may ask about the function so far, and how it adds to it."""
 
     def __init__(self, builder: relax.BlockBuilder, rule: "Rule") -> None:
-        self._builder = builder
+        self.builder = builder
         self._rule = rule
 
     def source(self, expr: ir.Expr) -> ir.Expr:
@@ -23,7 +28,7 @@ class Graph:
         Other variables stand for themselves: what they were computed from may be out of scope.
         """
         while isinstance(expr, relax.DataflowVar):
-            bound = self._builder.lookup_binding(expr)
+            bound = self.builder.lookup_binding(expr)
             if bound is None:
                 break
             expr = bound
@@ -39,29 +44,46 @@ class Graph:
         source = self.source(expr)
         return source if operator_name(source) == name else None
 
+    def kernel(self, call: ir.Expr | None) -> tirx.PrimFunc | None:
+        """The function that `call` calls, if it is a `call_tir`."""
+        return self.builder.get()[call.args[0]] if operator_name(call) == "call_tir" else None
+
+    def stages(self, call: ir.Expr) -> list[Formula]:
+        """Those of a call to a layer's kernel, if they are all formulas."""
+        func = self.kernel(call)
+        return (formulas(func) or []) if func is not None and is_fusible(func) else []
+
+    def operator(self, call: ir.Expr | None) -> Operator | None:
+        """The operator of ours that `call` calls, if it is not yet scheduled."""
+        func = self.kernel(call)
+        if func is None or not func.attrs.get(EMITTED_KEY) or func.attrs.get("tirx.is_scheduled"):
+            return None
+        return Kernel.of(func).operator
+
     def is_constant(self, expr: ir.Expr) -> bool:
         source = self.source(expr)
         return isinstance(source, ir.GenericConst) and dtype(source) in _NUMPY_TYPES
 
     def array(self, expr: ir.Expr) -> np.ndarray:
-        """The value of a constant, without a copy."""
-        return np.from_dlpack(self.source(expr).value)
+        """The value of a constant. Weights are not copied."""
+        tensor = self.source(expr).value
+        return np.from_dlpack(tensor) if self.is_constant(expr) else tensor.numpy()
 
     def emit(self, expr: ir.Expr) -> ir.Expr:
         """Add a call, itself rewritten by the rule."""
-        expr = self._builder.normalize(expr)
+        expr = self.builder.normalize(expr)
         rewritten = self._rule(self, expr)
-        return self._builder.emit(expr) if rewritten is None else rewritten
+        return self.builder.emit(expr) if rewritten is None else rewritten
 
     def emit_as_is(self, expr: ir.Expr) -> ir.Expr:
-        return self._builder.emit(expr)
+        return self.builder.emit(expr)
 
 
 # A rule returns the variable or constant that replaces an expression, or None to keep it.
 Rule = Callable[[Graph, ir.Expr], ir.Expr | None]
 
 
-def operator_name(expr: ir.Expr) -> str:
+def operator_name(expr: ir.Expr | None) -> str:
     """Such as "nn.conv2d"; empty for anything but a call to an operator."""
     if isinstance(expr, ir.Call) and isinstance(expr.op, ir.Op):
         return expr.op.name.removeprefix("relax.")
@@ -84,8 +106,13 @@ def sizes(expr: ir.Expr) -> list[int | None]:
     return [x.value if isinstance(x, tvm.tirx.IntImm) else None for x in expr.ty.shape.values]
 
 
-def constant(array: np.ndarray) -> ir.Expr:
-    return relax.const(tvm.runtime.tensor(np.asarray(array, order="C")))
+def with_attributes(call: ir.Call, operands: Sequence[ir.Expr], **changes: str) -> ir.Call:
+    """`call` on other operands, with some attributes changed."""
+    if not changes:
+        return ir.Call(call.op, operands, call.attrs)
+    kind = type(call.attrs).__tvm_ffi_type_info__
+    fields = {field.name: getattr(call.attrs, field.name) for field in kind.fields}
+    return ir.Call(call.op, operands, ir.make_node(kind.type_key, **{**fields, **changes}))
 
 
 def axis_order(permute: ir.Call) -> list[int]:
@@ -94,8 +121,18 @@ def axis_order(permute: ir.Call) -> list[int]:
     return list(range(count))[::-1] if axes is None else [int(axis) % count for axis in axes]
 
 
+class ModuleMutator(relax.PyExprMutator):
+    """A mutator that may add kernels to the module."""
+
+    def rewrite(self, mod: ir.IRModule) -> ir.IRModule:
+        for name, func in mod.functions_items():
+            if isinstance(func, relax.Function):
+                self.builder_.update_func(name, self.visit_expr(func))
+        return self.builder_.get()
+
+
 @relax.expr_functor.mutator
-class _Rewriter(relax.PyExprMutator):
+class _Rewriter(ModuleMutator):
     def __init__(self, mod: ir.IRModule, rule: Rule) -> None:
         super().__init__(mod)
         self._rule = rule
@@ -117,7 +154,7 @@ class _Rewriter(relax.PyExprMutator):
 def rewrite_pass(rule: Rule, name: str) -> tvm.transform.Pass:
     """A pass that offers every call to `rule`, in order, and drops what is then unused."""
 
-    def transform(func: relax.Function, mod: ir.IRModule, _: object) -> relax.Function:
-        return relax.analysis.remove_all_unused(_Rewriter(mod, rule).visit_expr(func))
+    def transform(mod: ir.IRModule, _: object) -> ir.IRModule:
+        return relax.transform.DeadCodeElimination()(_Rewriter(mod, rule).rewrite(mod))
 
-    return relax.transform.function_pass(transform, opt_level=0, name=name)
+    return tvm.transform.module_pass(transform, opt_level=0, name=name)

@@ -7,7 +7,7 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from topi_ext.compute.nn.winograd import PATCH
+from topi_ext.compute.nn.winograd import MATRICES
 from topi_ext.core.roles import Role
 from topi_ext.schedules.cpu import machine, matmul, tiling, vectors, winograd
 from topi_ext.schedules.cpu.rowwise import rowwise
@@ -48,7 +48,7 @@ def layer_choices(func: tirx.PrimFunc, target: Target, *, own_weights: bool = Fa
         params = list(func.params)
         place = next(n for n, x in enumerate(params) if x.same_as(matmul.panels_of(product, left)))
         count, depth, lanes = map(int, params[place].shape)
-        params[place] = vectors.scratch("panels", [PATCH, PATCH, count, depth // 9, lanes])
+        params[place] = vectors.scratch("panels", [MATRICES, count, depth // 9, lanes])
         body = winograd.winograd(left, product, out, params[place], target, tiles)
         repacked = tirx.PrimFunc(params, func.body, attrs=func.attrs)
         return _finished(repacked.with_attr(WINOGRAD_KEY, place), body)

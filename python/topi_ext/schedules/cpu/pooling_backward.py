@@ -13,6 +13,7 @@ from tvm import s_tir, tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.detection.steps import Steps
 from topi_ext.compute.sampling.backward import split_channel
 from topi_ext.compute.sampling.coverage import BAND, COLUMNS, WORD
 from topi_ext.compute.sampling.region import RegionOperator
@@ -21,6 +22,7 @@ from topi_ext.core.roles import Facts, Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine
 from topi_ext.schedules.cpu.tables import schedule_tables
+from topi_ext.schedules.cpu.vectors import unravel
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.flat import finish, flatten, split_overlapping
 from topi_ext.schedules.lowering.guards import hoist_guards
@@ -30,6 +32,7 @@ from topi_ext.schedules.lowering.ir import (
     nests,
     rewrite,
     rewrite_marked,
+    sequence,
     substitute,
     with_nests,
 )
@@ -139,10 +142,13 @@ def _as_tasks(outer: tirx.For) -> tirx.For:
     body = hoist_guards(nest[-1].body)
 
     def task(number: Expr) -> tirx.Stmt:
-        place = {}
-        for at in reversed(nest):
-            number, place[at.loop_var] = number // at.extent, number % at.extent
-        return substitute(body, place)
+        # As formulas, these would stand in hundreds of indices, and TVM simplifies each one anew.
+        steps, extents = Steps(), [at.extent for at in nest]
+        place = {
+            at.loop_var: n if constant(n) is not None else steps.let(n)
+            for at, n in zip(nest, unravel(number, extents), strict=True)
+        }
+        return sequence([*steps.statements, substitute(body, place)])
 
     return loop("task", math.prod(at.extent for at in nest), task, tirx.ForKind.PARALLEL)
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from tvm import tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, opaque
 from topi_ext.compute.detection.overlap import Let, with_lets
 from topi_ext.compute.detection.steps import Steps
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu.vectors import lanes_loop, scratch
-from topi_ext.schedules.lowering.ir import constant, opaque
+from topi_ext.schedules.lowering.ir import constant
 
 
 class Program(Steps):

@@ -227,7 +227,7 @@ def _reduce_across(
     """Each lane reduces an element of its own."""
     extents = [extent for _, extent in stage.steps]
     # Equal terms all round the same way, so the error of a flat map's sum grows with its length.
-    by_rows = stage.combine is tirx.Add and len(extents) > 1 and volume(extents) > _LONG_SUM
+    by_rows = stage.reducer == "sum" and len(extents) > 1 and volume(extents) > _LONG_SUM
 
     def each(make: Any) -> tirx.Stmt:
         return vectors.lanes_loop(

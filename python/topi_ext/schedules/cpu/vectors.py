@@ -14,7 +14,7 @@ from topi_ext.schedules.lowering.guards import conjuncts, loop_bound
 
 #: Some others, sinh for one, pass TVM's vectoriser and then fail in code generation.
 _VECTOR_FUNCTIONS = {
-    *("if_then_else", "ceil", "floor", "nearbyint", "round", "fabs"),
+    *("if_then_else", "ceil", "floor", "nearbyint", "round", "fabs", "reinterpret"),
     *("erf", "exp", "log", "pow", "rsqrt", "sigmoid", "sqrt", "tanh"),
 }
 #: A loop is cut into at most 2 to the power of this many parts, and a concat into one more.

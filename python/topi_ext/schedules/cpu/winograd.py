@@ -1,14 +1,17 @@
 """The loop pattern of Winograd's convolution: a task takes a strip of tiles through every step."""
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr, real
+from topi_ext.compute.arithmetic import Expr, is_finite, real
+from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.compute.nn.winograd import PATCH, TILE, transform_input, transform_output
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine, vectors
@@ -103,7 +106,7 @@ def winograd(
                 lanes,
                 (height, width, inputs),
                 lambda row, k: spread[(y * PATCH + x) * spread_stride + row * depth + k],
-                lambda panel, k, lane: panels[y, x, first_panel(across, config) + panel, k, lane],
+                lambda panel, k, lane: panels[y * PATCH + x, first_panel(across, config) + panel, k, lane],
                 (sums, lambda row, column: (y * PATCH + x) * sums_stride + row * line + column),
             )
 
@@ -119,10 +122,14 @@ def winograd(
                     )
                     return vectors.store_along(var, 0, width, value, 2 * lanes, out.buffer, index)
 
-                return vectors.nest(
-                    [span(n, TILE, size) for n, size in zip(tile, out.shape[1:3], strict=True)],
-                    pixel,
-                )
+                def directly(y: Expr, x: Expr) -> tirx.Stmt:
+                    place = [image, tile[0] * TILE + y, tile[1] * TILE + x]
+                    total = patch, (y * TILE + x) * patch_stride
+                    return _direct_sum(left, place, panels, first_panel(across, config), width, total)
+
+                sides = [span(n, TILE, size) for n, size in zip(tile, out.shape[1:3], strict=True)]
+                again = _unless_finite(patch, patch_stride, width, lanes, vectors.nest(sides, directly))
+                return ir.sequence([again, vectors.nest(sides, pixel)])
 
             transformed = _transform(
                 transform_output,
@@ -148,6 +155,53 @@ def winograd(
         return ir.bound("count", size, lambda *counts: share(across, down, *counts))
 
     return vectors.tasks([ceil_div(outputs, line), ceil_div(tiles, config.rows)], True, task)
+
+
+def _unless_finite(patch: Any, stride: int, width: Expr, lanes: int, body: tirx.Stmt) -> tirx.Stmt:
+    """The transforms spread a NaN or an infinity over a tile. Between them, its corners see all."""
+    probe = vectors.scratch("probe", [lanes])
+
+    def add(vector: Expr) -> tirx.Stmt:
+        def corners(lane: Expr) -> tirx.Stmt:
+            ends = (0, TILE - 1)
+            values = (patch[(y * TILE + x) * stride + vector * lanes + lane] for y in ends for x in ends)
+            return tirx.BufferStore(probe, sum(values, probe[lane]), [lane])
+
+        return vectors.lanes_loop(lanes, corners)
+
+    total = functools.reduce(operator.add, (probe[as_index(lane)] for lane in range(lanes)))
+    return ir.sequence(
+        [
+            tirx.AllocBuffer(probe),
+            vectors.lanes_loop(lanes, lambda lane: tirx.BufferStore(probe, real(0), [lane])),
+            ir.loop("vector", ceil_div(width, lanes), add),
+            tirx.IfThenElse(tirx.Not(is_finite(total)), body, None),
+        ]
+    )
+
+
+def _direct_sum(
+    left: Formula, pixel: Sequence[Expr], panels: Any, first: Expr, width: Expr, total: Sequence[Any]
+) -> tirx.Stmt:
+    """One pixel's `width` channels, from panel `first` on. `total` is a buffer and an offset."""
+    buffer, start = total
+
+    def each_panel(value: Callable[[Expr, Expr, Expr], Expr]) -> tirx.Stmt:
+        def store(panel: Expr, lane: Expr) -> tirx.Stmt:
+            place = start + panel * PANEL + lane
+            return tirx.BufferStore(buffer, value(buffer[place], first + panel, lane), [place])
+
+        count = ceil_div(width, PANEL)
+        return ir.loop("panel", count, lambda n: vectors.lanes_loop(PANEL, functools.partial(store, n)))
+
+    def step(tap: Expr, k: Expr) -> tirx.Stmt:
+        def add(seen: Expr) -> tirx.Stmt:
+            return each_panel(lambda so_far, n, lane: so_far + seen * panels[PATCH * PATCH + tap, n, k, lane])
+
+        return ir.bound("seen", [left.at([*pixel, *vectors.unravel(tap, [3, 3]), k])], add)
+
+    steps = vectors.nest([9, left.shape[-1]], step)
+    return ir.sequence([each_panel(lambda *_: real(0)), steps])
 
 
 def _padded(

@@ -10,6 +10,7 @@ from tvm import s_tir, te, tirx
 from tvm.target import Target
 
 from topi_ext.compute.detection.steps import EACH_KEY, FINAL_KEY, LISTS_KEY, PURPOSE_KEY, Purpose
+from topi_ext.compute.nn.assertions import raises
 from topi_ext.schedules.cuda import launch
 from topi_ext.schedules.cuda.program import Program, in_program_order
 from topi_ext.schedules.cuda.ranking import rank
@@ -104,12 +105,12 @@ def _in_blocks(lists: tirx.For, threads: int) -> tirx.Stmt:
     def keep_rolled(at: tirx.For) -> tirx.For:
         return launch.rolled(at) if (constant(at.extent) or 0) > 32 else at
 
-    def trap(check: tirx.AssertStmt) -> tirx.Stmt:
+    def trap(choice: tirx.IfThenElse) -> tirx.Stmt:
         # A kernel cannot raise, but it can fail its launch.
         stop = tirx.Evaluate(tirx.call_extern("int32", "__trap"))
-        return tirx.IfThenElse(tirx.Not(check.condition), stop, None)
+        return launch.when(choice.condition, stop) if raises(choice.then_case) else choice
 
-    body = rewrite(rewrite(lists.body, tirx.AssertStmt, trap), tirx.For, share)
+    body = rewrite(rewrite(lists.body, tirx.IfThenElse, trap), tirx.For, share)
     body = in_program_order(rewrite(body, tirx.For, keep_rolled))
     if constant(lists.extent) in (None, 0):  # A grid of no blocks is launched as one.
         body = tirx.IfThenElse(lists.loop_var < lists.extent, body, None)

@@ -7,7 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, opaque
 from topi_ext.core.spec import as_index
 
 
@@ -133,11 +133,6 @@ def same(a: Expr, b: Expr) -> bool:
     return (
         bool(tvm_ffi.structural_equal(a, b)) or constant(simplify(as_index(a) - as_index(b))) == 0
     )
-
-
-def opaque(value: Expr) -> Expr:
-    """A cast that does nothing hides the value from TVM's simplifier, which can be slow."""
-    return tirx.call_intrin(value.ty, "tirx.reinterpret", value)
 
 
 def key(expr: Expr) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, opaque
 from topi_ext.schedules.lowering import ir
 
 #: The nodes that are worth a name. A formula's repeats end in one of these.
@@ -41,7 +41,7 @@ def shared(formulas: Sequence[Expr], body: Callable[..., tirx.Stmt]) -> tirx.Stm
     binds = []
     for var, value in values.items():
         if uses[var] > 1 and var in always:
-            binds.append(tirx.Bind(var, ir.opaque(ir.substitute(value, inlined))))
+            binds.append(tirx.Bind(var, opaque(ir.substitute(value, inlined))))
         else:
             inlined[var] = ir.substitute(value, inlined)
     return ir.sequence([*binds, body(*(ir.substitute(root, inlined) for root in roots))])

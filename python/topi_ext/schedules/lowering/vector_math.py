@@ -7,12 +7,14 @@ below 2e-38 is 0.
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tvm
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, real
+from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
 
 #: Adding this leaves a number's nearest integer in the low bits of the sum.
@@ -22,13 +24,50 @@ _LOG2_HIGH = 355 / 512
 
 
 def lower_math(root: tirx.Stmt) -> tirx.Stmt:
-    def lower(call: tvm.ir.Call) -> Expr:
-        function = _FUNCTIONS.get(getattr(call.op, "name", "").rpartition(".")[2])
-        return (
-            _let(call.args[0], function) if function and str(call.ty.dtype) == "float32" else call
-        )
+    def in_vectors(loop: tirx.For) -> tirx.Stmt:
+        is_store = loop.kind == tirx.ForKind.VECTORIZED and isinstance(loop.body, tirx.BufferStore)
+        return _in_steps(loop.body, loop) if is_store else loop
 
-    return ir.rewrite(root, tvm.ir.Call, lower)
+    def lower(call: tvm.ir.Call) -> Expr:
+        return _let(call.args[0], _FUNCTIONS[_name(call)]) if _name(call) else call
+
+    stepped = ir.rewrite(ir.rewrite(root, tirx.For, in_vectors), tirx.BufferStore, _in_steps)
+    return ir.rewrite(stepped, tvm.ir.Call, lower)
+
+
+def _name(call: tvm.ir.Call) -> str | None:
+    name = getattr(call.op, "name", "").rpartition(".")[2]
+    return name if name in _FUNCTIONS and str(call.ty.dtype) == "float32" else None
+
+
+def _calls(root: Any) -> list[tvm.ir.Call]:
+    return [call for call in ir.collect(root, tvm.ir.Call) if _name(call)]
+
+
+def _in_steps(store: tirx.BufferStore, lanes: tirx.For | None = None) -> tirx.Stmt:
+    """A store for each distinct function in `store`, if it has several. LLVM keeps these in registers.
+
+    TVM's code generator substitutes the value of every `Let` into those that follow it. One
+    polynomial inside another would multiply their sizes.
+    """
+    arms = [call.args[1:] for call in ir.collect(store, tvm.ir.Call) if ir.is_choice(call)]
+    if len(_calls(store)) < 2 or _calls([arms, [x.body for x in ir.collect(store, tirx.Let)]]):
+        return store if lanes is None else lanes
+    lane, width = (lanes.loop_var, lanes.extent) if lanes is not None else (as_index(0), as_index(1))
+    cells: dict[Any, Any] = {}
+    stores = []
+
+    def computed_before(call: tvm.ir.Call) -> Expr:
+        if not _name(call):
+            return call
+        if (key := ir.key(call)) not in cells:
+            cells[key] = tirx.decl_buffer([width], "float32", "function")
+            stores.append(tirx.BufferStore(cells[key], call, [lane]))
+        return cells[key][lane]
+
+    stores.append(ir.rewrite(store, tvm.ir.Call, computed_before))
+    steps = (step if lanes is None else ir.with_body(lanes, step) for step in stores)
+    return ir.sequence([*map(tirx.AllocBuffer, cells.values()), *steps])
 
 
 def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:

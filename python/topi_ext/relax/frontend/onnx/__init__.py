@@ -1,6 +1,7 @@
-"""The ONNX importer. It converts what detectors use, and leaves other operators to TVM."""
+"""The ONNX importer. It reads the operators in its table, and refuses any other."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import tvm
@@ -27,22 +28,26 @@ def from_onnx(
         raise TypeError(f"model must be what onnx.load returns, got {type(model).__name__}")
     if model.ir_version < 3:
         raise ValueError(f"the model's IR version must be 3 or later, got {model.ir_version}")
-    from topi_ext.relax.frontend.onnx import graph
+    from topi_ext.relax.frontend.onnx import reader
+    from topi_ext.relax.frontend.onnx.inputs import parameters
 
-    if model.functions:
-        model = require("onnx.inliner", "onnx").inline_local_functions(model)
-    declared = next((x.version for x in model.opset_import if x.domain in graph.STANDARD), 1)
+    declared = reader.opset_of(model.opset_import)
     if opset is not None and opset < declared:
         warnings.warn(f"reading a model of opset {declared} as opset {opset}", stacklevel=2)
-    dtypes = dtype_dict if isinstance(dtype_dict, dict) else {}
-    inputs = graph.parameters(model.graph, shape_dict or {}, dtypes, sanitize_input_names)
+    shapes, dtypes = shape_dict or {}, dtype_dict if isinstance(dtype_dict, dict) else {}
+    inputs = parameters(fed_inputs(model.graph, shapes), shapes, dtypes, sanitize_input_names)
     attrs: dict[str, Any] = {"num_input": len(inputs)}
-    for tensor in model.graph.initializer if keep_params_in_input else ():
+    weights = [tensor for tensor in model.graph.initializer if tensor.name not in inputs]
+    for tensor in weights if keep_params_in_input else ():
         array = onnx.numpy_helper.to_array(tensor)
         kind = relax.TensorType(array.shape, array.dtype.name)
         inputs[tensor.name] = relax.Var(tensor.name.removeprefix("onnx::"), kind)
         attrs.setdefault("params", []).append(tvm.runtime.tensor(array))
     with interruptible():
-        return graph.Importer(declared if opset is None else opset).function(
-            model.graph, inputs, attrs
-        )
+        return reader.read_model(model, declared if opset is None else opset, inputs, attrs)
+
+
+def fed_inputs(graph: Any, named: Collection[str]) -> list[Any]:
+    """Those that a caller feeds. One that has an initializer is a constant, unless it is `named`."""
+    constants = {tensor.name for tensor in graph.initializer} - {*named}
+    return [x for x in graph.input if x.name not in constants]

@@ -1,0 +1,72 @@
+"""The region operators and NMS as frameworks have them."""
+
+import math
+
+import numpy as np
+from tvm import ir, relax, te
+
+from topi_ext.compute.detection.nms import MulticlassNms
+from topi_ext.core.spec import Spec
+from topi_ext.relax.emit import emit
+from topi_ext.relax.graph import shapes
+from topi_ext.relax.graph.broadcasting import conform
+from topi_ext.relax.graph.builder import GraphBuilder
+from topi_ext.relax.graph.elementwise import convert
+from topi_ext.relax.graph.values import Value, shape_of
+from topi_ext.relax.kernels import detached
+
+#: Models say "no limit" with a huge number, for which no room should be set aside.
+_LARGEST_RESERVED = 4096
+
+
+def as_rois(graph: GraphBuilder, images: Value, corners: Value) -> Value:
+    """(K, 5) rows in float32, from each box's image and its corners."""
+    boxes, indices = shape_of(corners), shape_of(images)
+    message = ("the boxes and their images must be (K, 4) and (K,), got {} and {}", boxes, indices)
+    graph.require((len(boxes), len(indices)) == (2, 1), *message)
+    graph.require(graph.equal(boxes[1], 4), *message)
+    graph.require(graph.equal(boxes[0], indices[0]), *message)
+    column = shapes.unsqueeze(graph, images, [1])
+    corners = conform(graph, corners, [boxes[0], 4], "the boxes")
+    return shapes.concat(graph, [convert(graph, x, "float32") for x in (column, corners)], 1)
+
+
+def nms_by_class(
+    graph: GraphBuilder,
+    boxes: Value,
+    scores: Value,
+    most: Value,
+    iou_threshold: Value,
+    score_threshold: Value,
+    box_format: str,
+) -> Value:
+    """`multiclass_nms`, cut to its true length. Each limit may be None, a constant or computed."""
+    given = {"iou_threshold": iou_threshold, "score_threshold": score_threshold, "max_output": most}
+    limits = [
+        np.float32([default])
+        if limit is None
+        else convert(graph, graph.reshape(shapes.scalar(graph, limit, name), [1]), "float32")
+        for (name, limit), default in zip(given.items(), (0, math.nan, 0), strict=True)
+    ]
+    if isinstance(iou_threshold, np.ndarray):
+        MulticlassNms(iou_threshold.item())  # Refuses what onnxruntime does.
+    wanted = most.item() if isinstance(most, np.ndarray) else math.inf
+    room = max(int(wanted), 1) if wanted <= _LARGEST_RESERVED else None
+    inputs = [*map(graph.tensor, (boxes, scores, shapes.concat(graph, limits, 0)))]
+    return unpadded(*emit(graph.blocks, MulticlassNms(max_output=room, box_format=box_format), inputs))
+
+
+def unpadded(padded: ir.Expr, count: ir.Expr) -> ir.Expr:
+    """The first `count` rows of `padded`."""
+    builder, (_, *columns) = relax.BlockBuilder.current(), Spec.of(padded.ty).shape
+    extents = [relax.op.reshape(count, [1]), *(relax.const([n], "int64") for n in columns)]
+    shape = relax.call_pure_packed(
+        "vm.builtin.tensor_to_shape",
+        builder.emit(relax.op.concat(extents)),
+        ty_args=relax.ShapeType(ndim=len(extents)),
+    )
+    # Passes drop a cast whose result is unused, so the length is bound by casting the view itself.
+    unknown = relax.TensorType(dtype="int64", ndim=len(extents))
+    view = relax.call_pure_packed("vm.builtin.reshape", padded, shape, ty_args=unknown)
+    known = relax.TensorType([te.var("kept", "int64"), *columns], "int64")
+    return detached(builder, builder.match_cast(builder.emit(view), known), padded)
