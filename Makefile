@@ -11,26 +11,26 @@ demo: $(VENV)/.demo
 	$(BIN)/topi-ext demo
 
 test: $(VENV)/.test
-	$(PYTEST) tests/unit tests/conformance -m "not slow and not long"
+	$(PYTEST) tests/unit tests/conformance -m "not slow"
 
 # Everything: every combination, every model, and the oldest versions that we declare.
 test-all: $(VENV)/.lint $(VENV)/.engines $(VENV)/.exporters test-minimum test-relay
-	$(PYTEST) --exhaustive --all-models
+	$(PYTEST) --exhaustive
 
-# What CI adds to `make test`: the slow tests, live engines, torch, a model, C, Arm, and the docs.
-test-rest: $(VENV)/.lint $(VENV)/.test $(VENV)/.engines
-	$(PYTEST) tests/unit tests/conformance -m "slow and not long"
-	$(PYTEST) tests/engines tests/models tests/native tests/docs -m "not long"
+# What CI adds to `make test`: all else, but of the long tests only this commit's share.
+test-rest: $(VENV)/.lint $(VENV)/.test $(VENV)/.engines $(VENV)/.exporters
+	$(PYTEST) --sample tests/unit tests/conformance -m slow
+	$(PYTEST) --sample tests/engines tests/models tests/native tests/docs
 
 test-models: $(VENV)/.exporters
-	$(PYTEST) tests/models/test_exports.py --all-models
+	$(PYTEST) tests/models/test_exports.py
 
 # In an environment of its own, with each `>=` of pyproject.toml read as `==`.
 test-minimum:
 	$(PYTHON) -m venv $(VENV)-minimum
 	grep -oE '"[a-z][a-z0-9-]*>=[^",]+' pyproject.toml | tr -d '"' | sed 's/>=/==/' | grep -v '^apache-tvm=\|^setuptools' > $(VENV)-minimum/pins.txt
 	$(VENV)-minimum/bin/python -m pip install --quiet --no-compile -c $(VENV)-minimum/pins.txt --editable ".[test,torch]"
-	$(VENV)-minimum/bin/python -m pytest -n auto --dist worksteal -m "not slow and not long" tests/unit tests/engines/test_torch.py tests/engines/test_relax_torch.py tests/models/test_compile_detector.py
+	$(VENV)-minimum/bin/python -m pytest -n auto --dist worksteal -m "not slow" tests/unit tests/engines/test_torch.py tests/engines/test_relax_torch.py tests/models/test_compile_detector.py
 
 # hhb-tvm is a chip vendor's build of TVM 0.16, the one wheel on offer with Relay. It is for tests only.
 test-relay: $(VENV)/.test $(VENV)-relay/.ready

@@ -1,17 +1,42 @@
-import collections
+import functools
 import os
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
+
+#: With `--sample`, a long test runs on one commit in this many.
+TURNS = 3
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--exhaustive",
         action="store_true",
-        help="run every variant of every operator at every channel count, not some in turn",
+        help="run every variant of every operator at every channel count, and more random graphs",
     )
-    parser.addoption("--all-models", action="store_true", help="compile every export, not one")
+    parser.addoption("--sample", action="store_true", help=f"run one in {TURNS} of the long tests")
+    parser.addoption(
+        "--turn",
+        type=int,
+        help="what chooses that sample (default: the number of commits)",
+    )
+
+
+@functools.cache
+def commits():
+    command = ["git", "rev-list", "--count", "HEAD"]
+    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    return int(done.stdout or 0)
+
+
+def turn_of(config):
+    return commits() if config.getoption("turn") is None else config.getoption("turn")
+
+
+def pytest_report_header(config):
+    return f"repeat this run's choices with --turn={turn_of(config)}"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,34 +56,19 @@ def has_gpu():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     # CI has the toolkit, so there its absence must fail rather than skip.
     no_toolkit = not (shutil.which("nvcc") or os.environ.get("CI"))
     for item in items:
         if item.get_closest_marker("toolkit") and no_toolkit:
             item.add_marker(pytest.mark.skip(reason="needs the CUDA toolkit (nvcc on PATH)"))
-        if "emulated-cuda" in item.name and "conformance" in item.path.parts:
-            # Emulation takes one step more: to CI from `make test`, and else to `make test-all`.
-            is_second = item.get_closest_marker("slow") and "grad" not in item.name
-            item.add_marker(
-                pytest.mark.long
-                if is_second and "matches_reference" in item.name
-                else pytest.mark.slow
-            )
+        is_emulated = "emulated-cuda" in item.name and "conformance" in item.path.parts
+        if is_emulated or item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu") and not has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
-    leave_unsampled_cases_out(items)
-
-
-def leave_unsampled_cases_out(items):
-    cases = collections.defaultdict(list)
-    for item in items:
-        runs = not (item.get_closest_marker("long") or item.get_closest_marker("gpu"))
-        if runs and item.get_closest_marker("sampled"):
-            cases[item.function].append(item)
-    for group in cases.values():
-        (count,) = group[0].get_closest_marker("sampled").args
-        chosen = {turn * len(group) // count for turn in range(count)}
-        for place, item in enumerate(group):
-            if place not in chosen:
-                item.add_marker(pytest.mark.long)
+    if config.getoption("sample"):
+        long = [item for item in items if item.get_closest_marker("long")]
+        waiting = {item for n, item in enumerate(long) if (n - turn_of(config)) % TURNS}
+        config.hook.pytest_deselected(items=list(waiting))
+        items[:] = [item for item in items if item not in waiting]

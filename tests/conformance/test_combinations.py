@@ -26,16 +26,14 @@ def drawn(seed):
     bins = tuple(random.choice((1, 1, 2, 3, 7), 2).tolist())
     operator = OPERATORS[name](bins, 0.25, *settings, layout=str(random.choice(LAYOUTS)))
     channels, dtype = int(random.choice(CHANNELS)), str(random.choice(FLOAT_DTYPES))
-    marks = [pytest.mark.long] * (seed >= len(KINDS))
     label = f"{describe(operator)}-{channels}-{dtype}"
-    return pytest.param(operator, channels, dtype, marks=marks, id=label)
+    return pytest.param(operator, channels, dtype, id=label)
 
 
 @pytest.mark.parametrize(
     ("operator", "channels", "dtype"),
     [(OPERATORS["roi_pool"](1, layout="NHWC"), 2, "bfloat16"), *map(drawn, range(60))],
 )
-@pytest.mark.sampled(2)
 @pytest.mark.slow
 def test_matches_reference(operator, channels, dtype):
     arrays = example_arrays(operator, channels, dtype)

@@ -19,24 +19,19 @@ from topi_ext.testing.reference.registry import right_answer
     [
         (CropAndResize((3, 5), "bilinear", 2.5), "uint8"),
         (PasteMasks((150, 140)), "float32"),
-        *(
-            pytest.param(*case, marks=pytest.mark.long)
-            for case in [
-                (CropAndResize(3, "nearest", layout="NHWC"), "uint8"),
-                (CropAndResize(3, "bilinear", 2.5, layout="NHWC"), "bfloat16"),
-                (CropAndResize(3, "nearest", 2.5), "float16"),
-                (CropAndResize(3, "bilinear", 0.1), "float64"),
-                (PasteMasks((150, 140), dialect="detectron2"), "float64"),
-                (PasteMasks((21, 37), threshold=0.25), "float16"),
-                (PasteMasks((21, 37)), "float16"),
-                (PasteMasks((21, 37)), "bfloat16"),
-                (PasteMasks((1, 1)), "float64"),
-            ]
-        ),
+        (CropAndResize(3, "nearest", layout="NHWC"), "uint8"),
+        (CropAndResize(3, "bilinear", 2.5, layout="NHWC"), "bfloat16"),
+        (CropAndResize(3, "nearest", 2.5), "float16"),
+        (CropAndResize(3, "bilinear", 0.1), "float64"),
+        (PasteMasks((150, 140), dialect="detectron2"), "float64"),
+        (PasteMasks((21, 37), threshold=0.25), "float16"),
+        (PasteMasks((21, 37)), "float16"),
+        (PasteMasks((21, 37)), "bfloat16"),
+        (PasteMasks((1, 1)), "float64"),
     ],
     ids=lambda value: value if isinstance(value, str) else describe(value),
 )
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_hostile_boxes_and_other_dtypes(target, operator, dtype):
     """Rows that the array API would refuse give zeros, and huge ones an answer."""
     first, boxes, *indices = example_arrays(operator, 20)

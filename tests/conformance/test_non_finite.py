@@ -53,7 +53,6 @@ def test_an_infinity_stays_one():
     ],
     ids=describe,
 )
-@pytest.mark.sampled(6)
 @pytest.mark.slow
 def test_scattered_nans_and_infinities(target, operator):
     first, *others, rois = example_arrays(operator, 20)

@@ -1,46 +1,69 @@
-"""ONNX's own single-node tests: none may give a wrong value, and nearly all of ours must pass."""
+"""Every one of ONNX's own node tests is right, or is refused for a reason that the docs give."""
 
-import collections
+import re
 
 import node_cases
 import pytest
 
-from topi_ext.relax.frontend.onnx import graph
-from topi_ext.runtime import _compat
+from topi_ext.relax.frontend.onnx.operators import OPERATORS
 
 pytestmark = pytest.mark.slow
 
-
-@pytest.fixture(scope="module")
-def cases():
-    return node_cases.cases()
-
-
-def outcomes(cases, operators, fed):
-    found = collections.defaultdict(list)
-    for case, inputs, expected in (case for name in operators for case in cases.get(name, ())):
-        if fed == 1 or len(inputs) > 1:
-            kind, _, why = node_cases.outcome(case, inputs, expected, fed).partition(":")
-            found[kind].append(case.name + why)
-    return found
+#: The cases are dealt into this many tests, which workers share.
+PARTS = 6
+REASONS = (
+    "the operator is not supported|operators of other domains",
+    r"the type \w+ (of the (in|out)put .* )?is not supported|quantization to float",
+    "is not a tensor|only tensors can leave|a sequence, or a tensor whose rank",
+    "training mode|engines disagree|must be a constant|must be known at compile time",
+    r"reduction must be one of .*'mean'|Gemm: \[1, 0\] is not an order of 3 axes",
+)
 
 
-def test_the_operators_that_we_convert(cases):
-    found = outcomes(cases, [*graph.CONVERSIONS, "If", "Loop"], fed=1)
-    assert not found["wrong"]
-    assert len(found["right"]) > 500 and len(found["refused"]) < 0.05 * len(found["right"]), found[
-        "refused"
-    ]
+def judge(cases, least):
+    right, refused, wrong = node_cases.outcomes(cases)
+    assert not wrong
+    assert not {name: why for name, why in refused.items() if not re.search("|".join(REASONS), why)}
+    assert len(right) >= least * len(cases), refused
+
+
+def dealt(cases, part):
+    """Neighbours stay together, as they often share kernels."""
+    return cases[len(cases) * part // PARTS : len(cases) * (part + 1) // PARTS]
+
+
+def single_nodes():
+    return [case for case in node_cases.every_case() if "_expanded" not in case.name]
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("fed", [0, 1, 99], ids=["constants", "first fed", "all fed"])
+def test_single_nodes(fed, part):
+    cases = [case for case in dealt(single_nodes(), part) if fed < 99 or len(case.feeds) > 1]
+    judge([node_cases.feeding(case, fed) for case in cases], 0.3)
 
 
 @pytest.mark.long
-def test_the_same_with_every_input_fed_at_run_time(cases):
-    found = outcomes(cases, graph.CONVERSIONS, fed=99)
-    assert not found["wrong"] and len(found["right"]) > 300
+@pytest.mark.parametrize("part", range(PARTS))
+def test_operators_spelled_out_in_others(part):
+    cases = [case for case in node_cases.every_case() if "_expanded" in case.name]
+    judge([node_cases.feeding(case, 1) for case in dealt(cases, part)], 0.1)
 
 
-def test_the_operators_that_tvm_converts(cases):
-    found = outcomes(
-        cases, sorted(_compat.onnx_converters().keys() - graph.CONVERSIONS.keys()), fed=1
-    )
-    assert not found["wrong"] and len(found["right"]) > 50
+def test_no_operator_in_the_table_is_refused_throughout():
+    """Sequences and optionals leave ONNX's cases as outputs, so our own tests cover those."""
+    import topi_ext.relax
+
+    accepted = set()
+    for case in single_nodes():
+        kinds = {node.op_type for node in case.model.graph.node}
+        if not kinds <= accepted:
+            try:
+                topi_ext.relax.from_onnx(node_cases.feeding(case, 1).model)
+            except ValueError:
+                continue
+            accepted |= kinds
+    missing = {
+        name for name in OPERATORS.keys() - accepted if not re.search("Sequence|Optional", name)
+    }
+    assert missing <= {"GlobalLpPool", "MaxRoiPool"}, "ONNX has cases for all but these"

@@ -31,11 +31,9 @@ def pytest_generate_tests(metafunc):
         every = metafunc.config.getoption("exhaustive")
         cases, seen = [], set()
         for turn, operator in enumerate(variants() if every else thinned(variants())):
-            # `make test` takes each forward operator once. CI adds its other layout, and gradients.
-            is_grad, layout = operator.name.endswith("_grad"), operator.settings().get("layout")
-            rank = 2 if (operator.name, layout) in seen else is_grad + (operator.name in seen)
-            marks = [[], [pytest.mark.slow], [pytest.mark.long]][rank]
-            seen |= {operator.name, (operator.name, layout)}
+            # `make test` takes each forward operator once, and leaves the rest to CI.
+            marks = [pytest.mark.slow] * (operator.name.endswith("_grad") or operator.name in seen)
+            seen.add(operator.name)
             for channels in CHANNELS if every else [CHANNELS[turn % len(CHANNELS)]]:
                 label = f"{describe(operator)}-{channels}"
                 cases.append(pytest.param(operator, channels, id=label, marks=marks))
@@ -62,18 +60,8 @@ def test_matches_reference(target, operator, channels):
             assert_close(run(*inputs), right_answer(operator, inputs))
 
 
-@pytest.mark.parametrize(
-    "target",
-    [
-        TARGETS[0],
-        *(
-            pytest.param(*x.values, id=x.id, marks=[*x.marks, pytest.mark.long])
-            for x in TARGETS[1:]
-        ),
-    ],
-)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-@pytest.mark.sampled(3)
 def test_matches_recorded_engine(target, case):
     run = compile_for(target, OPERATORS[case.op](**case.kwargs), case.arrays, fixed_shapes=True)
     assert_close(run(*case.arrays), [case.expected])

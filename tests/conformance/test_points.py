@@ -16,10 +16,6 @@ Grid, Attention, Conv, Rotated = map(
 ABSURD = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e12]
 
 
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
-
-
 def assert_same_with_nans(actual, expected):
     for a, b in zip(actual, expected, strict=True):
         assert np.array_equal(np.isfinite(a), np.isfinite(b))
@@ -34,10 +30,10 @@ def assert_same_with_nans(actual, expected):
     "operator",
     [
         Attention(),
-        long(Grid()),
-        long(Grid("bilinear", "border", dialect="onnx", layout="NHWC")),
-        long(Attention(points=(3, 6, 2), method="discrete")),
-        long(Conv(2, 1, has_mask=True)),
+        Grid(),
+        Grid("bilinear", "border", dialect="onnx", layout="NHWC"),
+        Attention(points=(3, 6, 2), method="discrete"),
+        Conv(2, 1, has_mask=True),
     ],
     ids=describe,
 )
@@ -54,7 +50,7 @@ def test_absurd_coordinates_and_features_that_are_not_finite(target, operator):
     assert_same_with_nans(run(*arrays), expected)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("name", "dtype"),

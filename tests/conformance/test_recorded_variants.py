@@ -11,11 +11,6 @@ from topi_ext.core.operator import OPERATORS
 from topi_ext.testing.reference.registry import right_answer
 
 DIALECTS = {"onnxruntime": "onnx", "shapely": "detectron2"}
-#: In CI, kernels are compiled for these. The references meet every case.
-IN_CI = (
-    *("tensorflow-bilinear_7x14", "detectron2-low", "onnxruntime-nearest_reflection_centres"),
-    *("v2-discrete", "openvino-v2_nopad", "unaligned-ratio0_cw", "fail-", "ultralytics-t03"),
-)
 
 
 def calls(op, engine, settings, given, expected):
@@ -93,7 +88,7 @@ def check(outputs, expected, tolerance):
 
 
 def test_the_references_match_every_case():
-    assert len(RECORDED) > 130 and sum(name.endswith(IN_CI) for name in RECORDED) == len(IN_CI)
+    assert len(RECORDED) > 130
     for found, tolerance in RECORDED.values():
         for operator, arrays, expected in found:
             check(right_answer(operator, arrays), expected, tolerance)
@@ -101,10 +96,7 @@ def test_the_references_match_every_case():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.long] * (not n.endswith(IN_CI))) for n in RECORDED]
-)
-@pytest.mark.sampled(7)
+@pytest.mark.parametrize("name", RECORDED)
 def test_kernels_match(target, name):
     found, tolerance = RECORDED[name]
     run = compile_for(target, *found[0][:2], fixed_shapes=True)

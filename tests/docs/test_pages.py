@@ -43,17 +43,18 @@ MODULES = [
 ]
 
 
-# These two run searches, as tests/unit/tuning does.
+# These run searches or compile a detector, which takes minutes.
 @pytest.mark.parametrize(
     "page",
     [
         pytest.param(
-            x, id=x.name, marks=[pytest.mark.long] * (x.stem in ("tuning", "architecture"))
+            x,
+            id=x.name,
+            marks=[pytest.mark.long] * (x.stem in ("tuning", "architecture", "detection")),
         )
         for x in PAGES
     ],
 )
-@pytest.mark.sampled(4)
 def test_page_runs(page, tmp_path):
     done = run_page(page, tmp_path)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -71,7 +71,6 @@ def test_onnx_limits_at_run_time():
     [(limits(7, 0.25, -0.5), 1), (limits(2**63 - 1, 0.5, 0)[:2], 0), ([], 0)],
     ids=["all", "unlimited", "none"],
 )
-@pytest.mark.sampled(1)
 def test_onnx_constant_limits(constants, center):
     assert_like_onnxruntime(onnx_model(constants, center_point_box=center), Crowd(60, 1).batch())
 

@@ -68,7 +68,6 @@ def test_batched_nms(target, crowd, threshold):
 )
 @example(crowd=Crowd(0, 0), threshold=0.5, floor=None, most=5)
 @example(crowd=Crowd(300, 1), threshold=0.1, floor=None, most=300)
-@pytest.mark.sampled(3)
 def test_onnx_nms(target, box_format, crowd, threshold, floor, most):
     given = [np.int64([most]), *(np.float32([x]) for x in (threshold, floor) if x is not None)]
     theirs = run_in_onnxruntime(
@@ -87,7 +86,6 @@ def test_onnx_nms(target, box_format, crowd, threshold, floor, most):
 )
 @seeded(12)
 @given(height=st.integers(4, 14), width=st.integers(5, 20), seed=st.integers(0, 2**16))
-@pytest.mark.sampled(3)
 def test_proposal(target, operator, height, width, seed):
     random, anchors = np.random.default_rng(seed), operator.anchors
     # OpenVINO leaves the order of equal scores open, so none are equal. Its im_info is shared.

@@ -45,7 +45,6 @@ def test_roi_pooling(implementation, ncnn, scene):
 @pytest.mark.parametrize(("ratio", "aligned"), [(0, False), (2, True), (0, True)])
 @seeded(10)
 @given(scene=scenes)
-@pytest.mark.sampled(5)
 def test_roi_align(implementation, version, ratio, aligned, ncnn, scene):
     data, rois = scene.features(3), scene.boxes(0.3)
     # The wheel's arithmetic is not exact, so keep off the values at which a grid or a bin jumps.

@@ -29,7 +29,6 @@ def test_max_roi_pool(implementation, scene):
 )
 @seeded(12)
 @given(scene=scenes)
-@pytest.mark.sampled(5)
 def test_roi_align(implementation, transformation, mode, ratio, scene):
     data, rois = scene.features(3), scene.boxes(0.3)
     aligned = transformation == "half_pixel"

@@ -40,7 +40,6 @@ def test_roi_pooling(implementation, mode, size, scene):
 )
 @seeded(8)
 @given(scene=scenes)
-@pytest.mark.sampled(5)
 def test_roi_align(implementation, aligned_mode, mode, ratio, scene):
     data, rois = scene.features(3), scene.boxes(0.3)
     aligned = aligned_mode != "asymmetric"
@@ -63,7 +62,6 @@ def test_roi_align(implementation, aligned_mode, mode, ratio, scene):
 )
 @seeded(12)
 @given(scene=scenes)
-@pytest.mark.sampled(3)
 def test_psroi_pooling(implementation, mode, size, bins, scale, scene):
     data = scene.features(18 if mode == "avg" else 12)
     rois = with_ended_list(scene.boxes(scale) if mode == "avg" else scene.normalised_boxes(scale))

@@ -44,7 +44,6 @@ def gradients(out, inputs):
 @every_call
 @seeded(15)
 @given(scene=scenes)
-@pytest.mark.sampled(7)
 def test_forward(implementation, operator, channels, settings, scene):
     data, rois = scene.features(channels), boxes(scene, operator, settings)
     theirs = torchvision(operator, data, rois, settings).numpy()

@@ -40,7 +40,6 @@ def three_poolings(opset, scale):
     ("opset", "scale", "compiled"),
     [(10, 1 / 4, plain), (10, 1 / 16, fast), (16, 1 / 4, fast), (16, 1 / 16, plain)],
 )
-@pytest.mark.sampled(1)
 def test_models_match_at_every_size(opset, scale, compiled):
     model = three_poolings(opset, scale)
     session = onnxruntime.InferenceSession(model.SerializeToString())

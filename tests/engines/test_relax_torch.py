@@ -44,7 +44,6 @@ def eager(model, *arrays):
 
 
 @pytest.mark.parametrize(("scale", "compiled"), [(1 / 4, fast), (1 / 16, plain)])
-@pytest.mark.sampled(1)
 def test_the_four_operators_at_every_size(scale, compiled):
     model = Calls(
         lambda data, rois: (
@@ -197,7 +196,6 @@ def network(request):
     return model, arrays, mod, operator
 
 
-@pytest.mark.sampled(2)
 def test_a_network_matches_torch(network):
     model, (images, *rois), mod, operator = network
     assert {name.name_hint for name in mod.get_global_vars()} == {"main", operator}
@@ -208,7 +206,6 @@ def test_a_network_matches_torch(network):
 
 
 @pytest.mark.toolkit
-@pytest.mark.sampled(1)
 def test_a_network_passes_nvcc(network):
     *_, mod, operator = network
     with nvcc.keeping_source():

@@ -62,7 +62,6 @@ def test_signatures_are_torchvisions(name):
 
 
 @each_function
-@pytest.mark.sampled(2)
 def test_values_and_gradients_are_torchvisions(name):
     data, awkward = features(), torch.from_numpy(awkward_boxes(19, 23, SCALE, images=2)[:-3])
     rois = inside() if name == "ps_roi_pool" else torch.cat([inside(), awkward])
@@ -73,7 +72,6 @@ def test_values_and_gradients_are_torchvisions(name):
 
 
 @each_function
-@pytest.mark.sampled(2)
 def test_opcheck(name):
     dialect = () if name == "ps_roi_align" else ("torchvision",)
     arguments = (features(), inside(), list(SIZE), SCALE, *FUNCTIONS[name], *dialect)
@@ -81,7 +79,6 @@ def test_opcheck(name):
 
 
 @each_function
-@pytest.mark.sampled(1)
 def test_gradcheck(name):
     rois = torch.tensor([[0, -3, 1, 13, 9], [1, 2.5, 3, 30, 30]], dtype=torch.float64)
     data = features(4, 5, torch.float64)

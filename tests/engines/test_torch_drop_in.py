@@ -16,7 +16,7 @@ from torchvision.models.feature_extraction import get_graph_node_names
 
 import topi_ext.torch as ours
 from topi_ext.bench.ordinary import clustered
-from topi_ext.models.comparison import disagreement
+from topi_ext.models.matching import disagreement
 from topi_ext.testing import random_boxes
 from topi_ext.testing.detectors import photograph, seeded_detector
 
@@ -41,7 +41,6 @@ def module(library, kind):
 
 
 @each_kind
-@pytest.mark.sampled(2)
 def test_script_and_trace(kind):
     (name, settings), layer, theirs = KINDS[kind], module(ours, kind), module(ops, kind)
     function, file = torch.jit.script(getattr(ours, name)), io.BytesIO()
@@ -77,7 +76,6 @@ def test_nms_is_scripted_and_traced():
 
 
 @each_kind
-@pytest.mark.sampled(2)
 def test_symbolic_trace(kind):
     layer, name = module(ours, kind), KINDS[kind][0]
     traced = fx.symbolic_trace(layer)
@@ -106,13 +104,7 @@ def test_symbolic_trace(kind):
 
 @pytest.mark.parametrize(
     ("dtype", "zero_point", "ratio"),
-    [
-        (torch.quint8, 100, 2),
-        *(
-            pytest.param(*x, marks=pytest.mark.long)
-            for x in [(torch.qint8, -7, -1), (torch.qint32, 50, -1)]
-        ),
-    ],
+    [(torch.quint8, 100, 2), (torch.qint8, -7, -1), (torch.qint32, 50, -1)],
     ids=str,
 )
 def test_quantized(dtype, zero_point, ratio):
@@ -254,7 +246,8 @@ def test_an_accelerated_mask_rcnn_scripts_and_exports():
         for (result,) in fast(list(image)), scripted(list(image))[1]:
             assert_close(result, expected, rtol=1e-3, atol=1e-3)
         exported = in_onnxruntime(fast, (image,), False)
-    assert disagreement(exported, [x.numpy() for x in expected.values()], list(expected)) is None
+    arrays, names = [x.numpy() for x in expected.values()], list(expected)
+    assert disagreement(exported, arrays, names, lists=names) is None
 
 
 @pytest.mark.long

@@ -35,7 +35,6 @@ def imported(layer):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-@pytest.mark.sampled(7)
 def test_gives_torchs_numbers(name):
     (result,) = fast(imported(LAYERS[name]))(X.numpy())
     np.testing.assert_allclose(result, LAYERS[name](X).numpy(), atol=1e-4, strict=True)

@@ -55,7 +55,7 @@ def test_gradcheck(name):
 
 @pytest.mark.parametrize(
     "order",
-    [torch.channels_last, pytest.param(torch.contiguous_format, marks=pytest.mark.long)],
+    [torch.channels_last, torch.contiguous_format],
     ids=str,
 )
 def test_an_accelerated_deformable_convolution_trains_as_torchvisions(order):

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 import torchvision
 from torch.nn import functional
@@ -49,18 +50,65 @@ def torchvision_model(name, flags):
     return model, images
 
 
+class LogitsAndBoxes(torch.nn.Module):
+    def __init__(self, detector):
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, images):
+        found = self.detector(images)
+        return found.logits, found.pred_boxes
+
+
 def detr():
     from transformers import AutoModelForObjectDetection
 
-    model = AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
-    wrapper = type(
-        "Detr", (torch.nn.Module,), {"forward": lambda self, x: self.detr(x).to_tuple()[:2]}
-    )()
-    wrapper.detr = model
+    model = AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     moments = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-    return wrapper.eval(), torchvision.transforms.functional.normalize(
-        photographs((480, 640)), *moments
-    )
+    images = torchvision.transforms.functional.normalize(photographs((480, 640)), *moments)
+    return LogitsAndBoxes(model).eval(), images
+
+
+def small_transformer(name):
+    """RF-DETR, whose position embedding is resized with antialias, or D-FINE. Both are cut down."""
+    import transformers
+
+    sizes = {"d_model": 64, "decoder_ffn_dim": 64, "decoder_layers": 2, "num_queries": 20}
+    if name == "rf_detr":
+        backbone = transformers.RfDetrDinov2Config(
+            hidden_size=64,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            image_size=384,
+            patch_size=16,
+            num_windows=2,
+            out_indices=[1, 2],
+        )
+        sizes |= {"decoder_self_attention_heads": 2, "decoder_cross_attention_heads": 4}
+        config = transformers.RfDetrConfig(backbone_config=backbone, group_detr=1, **sizes)
+    else:
+        widths = [32, 32, 64, 64]
+        backbone = transformers.HGNetV2Config(
+            embedding_size=16,
+            stem_channels=[3, 16, 16],
+            hidden_sizes=widths,
+            stage_in_channels=[16, *widths[:3]],
+            stage_mid_channels=[16] * 4,
+            stage_out_channels=widths,
+            stage_num_blocks=[1] * 4,
+            stage_numb_of_layers=[1] * 4,
+            out_indices=[2, 3, 4],
+        )
+        sizes |= {"encoder_in_channels": widths[1:], "decoder_in_channels": [64] * 3}
+        sizes |= {"encoder_hidden_dim": 64, "encoder_ffn_dim": 64, "depth_mult": 0.34}
+        config = transformers.DFineConfig(
+            backbone_config=backbone, freeze_backbone_batch_norms=False, **sizes
+        )
+    model = LogitsAndBoxes(transformers.AutoModelForObjectDetection.from_config(config))
+    for matrix in (x for x in model.parameters() if x.ndim == 2):
+        matrix.normal_(0, matrix.shape[1] ** -0.5)
+    give_statistics(model, images := photographs((160, 160)))
+    return model, images
 
 
 def export_ultralytics(name, flags):
@@ -91,6 +139,11 @@ def export(label):
     if name.startswith(("yolo", "rtdetr")):
         written, images = export_ultralytics(name, flags)
         Path(written).rename(f"{label}.onnx")
+    elif "23" in flags:
+        model, images = small_transformer(name)
+        torch.onnx.export(
+            model, (images[:1],), f"{label}.onnx", input_names=["images"], opset_version=23
+        )
     else:
         model, images = detr() if name == "detr" else torchvision_model(name, flags)
         torch.onnx.export(
@@ -101,6 +154,11 @@ def export(label):
             dynamo=False,
             opset_version=17,
         )
+    if "half" in flags:
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        narrow = convert_float_to_float16(onnx.load(f"{label}.onnx"), keep_io_types=True)
+        onnx.save(narrow, f"{label}.onnx")
     np.savez(f"{label}.npz", images=images[1:2].numpy())
     np.save(f"{label}.npy", images[:2].numpy())
 

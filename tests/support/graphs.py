@@ -11,7 +11,9 @@ import topi_ext
 def model(inputs, body, outputs="y", opset=17, functions="", **constants):
     """From ONNX's text form, with an initializer for each keyword."""
     header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
-    proto = onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs}) {{ {body} }} {functions}")
+    proto = onnx.parser.parse_model(
+        f"{header} g ({inputs}) => ({outputs}) {{ {body} }} {functions}"
+    )
     for name, value in constants.items():
         proto.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
     return proto

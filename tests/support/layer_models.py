@@ -6,9 +6,10 @@ from tvm import relax
 from tvm.relax.backend.cpu_generic import pipeline
 
 from topi_ext.relax.pipeline import schedule_rest, stages
+from topi_ext.runtime import host
 from topi_ext.schedules import marks
 
-HOST = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
+HOST = host.cpu_target()
 
 
 def lower(mod, target=HOST, winograd=True):

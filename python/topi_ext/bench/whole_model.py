@@ -3,8 +3,7 @@
 import functools
 import importlib.util
 import warnings
-import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,37 +11,36 @@ import numpy as np
 
 from topi_ext.bench.measure import Case, Contender
 from topi_ext.bench.profile import profile
-from topi_ext.models import Model, comparison
+from topi_ext.models import Model, samples
+from topi_ext.models.onnx import Shapes
+from topi_ext.models.reference import Reference
 
 
-def case(path: Path, compiled: Callable[[], Model], inputs: Path | None, threads: int) -> Case:
+def case(
+    path: Path, compiled: Callable[[], Model], shapes: Shapes, inputs: Path | None, threads: int
+) -> Case:
     """Our results are checked against those of onnxruntime, if that is installed."""
     model = compiled()
-    feeds = comparison.sample_feeds(model.get_inputs()) if inputs is None else _load(inputs)
-    contenders = [Contender("topi-ext", functools.partial(model.run, None, feeds), None, "ours")]
-    check = None
-    if importlib.util.find_spec("onnxruntime"):
-        run = functools.partial(comparison.onnxruntime_session(path, threads).run, None, feeds)
-        check = functools.partial(_check, run(), [port.name for port in model.get_outputs()])
-        contenders = [
-            Contender("topi-ext", contenders[0].run, check, "ours"),
-            Contender("onnxruntime", run, None),
-        ]
+    ports = model.get_inputs()
+    given = next(samples.given_samples(ports, [inputs]))[1] if inputs else {}
+    reference = (
+        Reference(path, shapes, threads) if importlib.util.find_spec("onnxruntime") else None
+    )
+    feeds = (
+        reference.completed(ports, given) if reference else next(samples.completed(ports, given))
+    )
+    check = reference and functools.partial(_check, reference, feeds)
+    contenders = [Contender("topi-ext", functools.partial(model.run, None, feeds), check, "ours")]
+    if reference:
+        contenders.append(Contender("onnxruntime", functools.partial(reference.run, feeds), None))
     if importlib.util.find_spec("openvino"):
         contenders += _openvino(path, feeds, threads)
     contenders[0].run()
     return Case(contenders, kernels=[row._asdict() for row in profile(model, feeds)])
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as stream:
-        if not zipfile.is_zipfile(stream):
-            raise ValueError(f"{path} must be an .npz file, with an array for each input")
-        return dict(np.lib.npyio.NpzFile(stream, allow_pickle=False))
-
-
-def _check(expected: Sequence[np.ndarray], names: Sequence[str], actual: Any) -> None:
-    if fault := comparison.disagreement(actual, expected, names):
+def _check(reference: Reference, feeds: Mapping[str, np.ndarray], actual: Any) -> None:
+    if fault := reference.disagreement(feeds, actual):
         raise AssertionError(f" {fault}")
 
 

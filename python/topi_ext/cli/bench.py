@@ -188,9 +188,8 @@ def _select(arguments: argparse.Namespace) -> dict[str, Callable[[int], Case]]:
             compiled = functools.partial(
                 compile_model, name, dict(arguments.shape), winograd=arguments.winograd
             )
-            make = functools.partial(
-                whole_model.case, Path(name), functools.cache(compiled), arguments.inputs
-            )
+            given = functools.cache(compiled), dict(arguments.shape), arguments.inputs
+            make = functools.partial(whole_model.case, Path(name), *given)
             choices[name] = {name: make}
         if name not in choices:
             raise ValueError(f"no workload {name!r}; choose from {', '.join(choices)}")

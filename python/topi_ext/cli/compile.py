@@ -2,11 +2,18 @@
 
 import argparse
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import track
 
 from topi_ext.cli import options, shipping
 from topi_ext.extras import require
-from topi_ext.models import Model, comparison, compile_model
+from topi_ext.models import Model, compile_model
+from topi_ext.models.reference import Reference
+from topi_ext.models.samples import Feeds, given_samples
 from topi_ext.runtime import host
 
 
@@ -17,7 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check",
         action="store_true",
-        help="write the model only if it agrees with onnxruntime on a made-up input",
+        help="write the model only if it agrees with onnxruntime",
+    )
+    parser.add_argument(
+        "--inputs",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="PATH",
+        help="what --check runs: .npz files, photographs, or folders of them (default: made up)",
     )
 
 
@@ -48,10 +63,13 @@ def shape(text: str) -> tuple[str, list[int | str]]:
 def run(arguments: argparse.Namespace) -> None:
     target, path = shipping.checked_target(arguments), arguments.model
     options.check_distinct(arguments.output, path)
+    if arguments.inputs and not arguments.check:
+        raise ValueError("--inputs are for --check")
+    for given in arguments.inputs:
+        given.stat()
     if arguments.check:
         require("onnxruntime", "onnx")
-        if not host.can_run(target):
-            raise ValueError(f"--check runs the model, and this machine cannot run {target}")
+        host.check_can_run(target)
     model = compile_model(
         path,
         dict(arguments.shape),
@@ -66,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
         with shipping.step(f"cannot write {str(arguments.output)!r}"):
             model.save(draft, linker=arguments.cc)
         if arguments.check:
-            _check(model, path)
+            _check(model, Reference(path, dict(arguments.shape)), arguments.inputs)
         draft.replace(output)
     inputs = ", ".join(
         f"{name}: {dtype}({', '.join(map(str, shape or ()))})"
@@ -75,14 +93,20 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"wrote {arguments.output}: main({inputs})")
 
 
-def _check(model: Model, path: Path) -> None:
-    feeds = comparison.sample_feeds(model.get_inputs())
-    with shipping.step("onnxruntime cannot run the model, so it cannot be checked"):
-        expected = comparison.onnxruntime_session(path).run(None, feeds)
-    names = [port.name for port in model.get_outputs()]
-    if fault := comparison.disagreement(model.run(None, feeds), expected, names):
-        raise ValueError(f"the model does not agree with onnxruntime: {fault}")
-    print(
-        "agrees with onnxruntime: "
-        + ", ".join(f"{name} {x.shape}" for name, x in zip(names, expected, strict=True))
+def _check(model: Model, reference: Reference, paths: Sequence[Path]) -> None:
+    inputs, console = model.get_inputs(), Console(stderr=True)
+    given: Iterable[tuple[Any, Feeds]] = (
+        given_samples(inputs, paths) if paths else [("made-up inputs", {})]
     )
+    count = 0
+    for source, own in track(
+        given, "checking", console=console, transient=True, disable=not console.is_terminal
+    ):
+        feeds = own if len(own) == len(inputs) else reference.completed(inputs, own)
+        outputs, count = model.run(None, feeds), count + 1
+        if fault := reference.disagreement(feeds, outputs):
+            raise ValueError(f"the model does not agree with onnxruntime on {source}: {fault}")
+    shapes = ", ".join(
+        f"{name} {x.shape}" for name, x in zip(reference.names, outputs, strict=True)
+    )
+    print(f"agrees with onnxruntime{f' on {count} inputs' * (count > 1)}: {shapes}")

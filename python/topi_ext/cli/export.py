@@ -101,7 +101,7 @@ def run(arguments: argparse.Namespace) -> None:
     with tuned, shipping.step(f"cannot compile {operator.name}"):
         module = export.build_kernel(operator, inputs, target, name)
     with shipping.step(f"cannot write {str(arguments.output)!r}"):
-        export.save(module, arguments.output, arguments.cc)
+        export.save(module, target, arguments.output, arguments.cc)
     labels = [expected.name for expected in operator.inputs] + ["out"] * len(outputs)
     parameters = (
         f"{label}: {spec.dtype}[{', '.join(map(str, spec.shape))}]"

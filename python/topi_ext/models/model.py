@@ -16,7 +16,7 @@ from tvm.target import Target
 
 from topi_ext.models import signature
 from topi_ext.models.signature import Port
-from topi_ext.runtime import export, host, threads
+from topi_ext.runtime import export, features, host, threads
 
 PathLike = str | os.PathLike[str]
 
@@ -77,7 +77,9 @@ class Model:
                 result = threads.run(self._machine["main"], tensors)
             except RuntimeError as error:
                 if "bad_alloc" in str(error):
-                    raise MemoryError("with these inputs, a tensor is too large for the memory") from error
+                    raise MemoryError(
+                        "with these inputs, a tensor is too large for the memory"
+                    ) from error
                 raise
             results = [result] if isinstance(result, tvm.runtime.Tensor) else list(result)
             chosen = (
@@ -90,12 +92,13 @@ class Model:
         if self._target is None:
             raise ValueError("this model was loaded from a file: copy that file")
         export.check_output(Path(path), self._target, linker)
-        export.save(self._module, Path(path), linker)
+        with self._lock:
+            export.save(self._module, self._target, Path(path), linker)
 
     def new_machine(self) -> relax.VirtualMachine:
         """A Relax virtual machine that runs the model on our threads."""
-        if self._target is not None and not host.can_run(self._target):
-            raise ValueError(f"this machine cannot run code for {self._target}")
+        if self._target is not None:
+            host.check_can_run(self._target)
         with threads.adopting():
             return relax.VirtualMachine(self._module, self._device)
 
@@ -125,7 +128,7 @@ def load_model(path: PathLike) -> Model:
     # The system would answer a path that it has loaded before with the old code.
     with tempfile.TemporaryDirectory(prefix="topi-ext-") as folder:
         library = Path(shutil.copyfile(source, Path(folder, f"model{source.suffix}")))
-        export.check_whole(library, source)
+        export.check_loadable(library, source)
         try:
             with threads.adopting():
                 module = tvm.runtime.load_module(str(library))
@@ -133,4 +136,6 @@ def load_model(path: PathLike) -> Model:
             raise ValueError(f"cannot load {str(path)!r}: {str(error).strip()[-300:]}") from error
     if not module.implements_function("vm_load_executable"):
         raise ValueError(f"{str(path)!r} holds a kernel or other code, not a model")
+    with threads.adopting():
+        features.check_library(module, str(path))
     return Model(module, None)

@@ -82,7 +82,9 @@ def compile_model(
             if isinstance(error, MemoryError | OSError):
                 raise
             cause = " ".join(str(error).split())[:400]
-            raise RuntimeError(f"the compiler failed on a model that it accepted: {cause}") from error
+            raise RuntimeError(
+                f"the compiler failed on a model that it accepted: {cause}"
+            ) from error
     return Model(executable.mod, parsed, ports, overrides)
 
 

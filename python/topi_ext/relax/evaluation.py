@@ -170,7 +170,9 @@ class _Interpreter:
         if not source.size:
             return np.zeros((), dtype)
         # Both arms of a choice are computed, so an index may be out of range.
-        inside = (np.clip(line, 0, size - 1) for line, size in zip(index, source.shape, strict=True))
+        inside = (
+            np.clip(line, 0, size - 1) for line, size in zip(index, source.shape, strict=True)
+        )
         return np.asarray(source[(*inside, ...)], source.dtype)
 
     def _binary(self, kind: type, a: np.ndarray, b: np.ndarray) -> Any:

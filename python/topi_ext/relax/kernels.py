@@ -83,7 +83,7 @@ def bound_stages(
     arguments: Sequence[ir.Expr],
     buffer_of: Callable[[ir.Expr], Any],
 ) -> list[Formula] | None:
-    """A kernel's stages in terms of its caller's tensors and sizes. The last argument is its result."""
+    """A kernel's stages in its caller's tensors and sizes. The last argument is its result."""
     if len(arguments) != len(func.params) or not stages[-1].buffer.same_as(func.params[-1]):
         return None
     names = {}

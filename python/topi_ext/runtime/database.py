@@ -155,6 +155,9 @@ class Database:
 
     def _for(self, target: Target) -> list[Record]:
         name = target_name(target)
+        if name not in self._choices and str(target) == str(host.cpu_target()):
+            # A database may know this CPU by its name alone, without its corrected features.
+            name = target_name({**json.loads(str(target)), "mattr": ()})
         if name not in self._choices:
             warnings.warn(
                 f"{str(self._root)!r} holds nothing for {name}, so the defaults are used; "

@@ -1,10 +1,11 @@
 """Writing compiled code to a file that needs only TVM's runtime."""
 
-import platform
+import contextlib
 import shutil
 import struct
+import tarfile
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,14 @@ from topi_ext.compute.sampling.gradient import Gradient
 from topi_ext.core import checks
 from topi_ext.core.operator import Operator
 from topi_ext.core.spec import Spec
-from topi_ext.runtime import _compat, build, cache
+from topi_ext.runtime import _compat, build, cache, features, llvm
 from topi_ext.schedules.dispatch import scheduled
 from topi_ext.schedules.kernel import Kernel
 
 FORMATS = (".so", ".tar", ".o")
+#: Of an ELF header: the magic number, the machine, and the sections' start, size and count.
+_ELF, _ELF_MAGIC = struct.Struct("<4s14xH20xQ10xHH2x"), b"\x7fELF"
+_ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 
 
 def check_place(path: Path, formats: Sequence[str]) -> None:
@@ -34,8 +38,7 @@ def check_place(path: Path, formats: Sequence[str]) -> None:
 
 def foreign_processor(target: Target) -> str:
     """The target's processor, such as "aarch64", or "" if it is this machine's."""
-    processor = str((target.host or target).attrs.get("mtriple", "")).partition("-")[0]
-    return "" if processor == platform.machine() else processor
+    return "" if features.processor(target) == features.processor() else features.processor(target)
 
 
 def check_output(path: Path, target: Target, linker: str | None = None) -> None:
@@ -55,8 +58,11 @@ def check_output(path: Path, target: Target, linker: str | None = None) -> None:
         )
 
 
-def save(module: tvm.runtime.Module, path: Path, linker: str | None = None) -> None:
-    """Write `module` in the format that `path` names. A failure leaves an existing file whole."""
+def save(module: tvm.runtime.Module, target: Target, path: Path, linker: str | None = None) -> None:
+    """Write a kernel or a model in the format that `path` names.
+
+    The library refuses a CPU that cannot run it. A failure leaves an existing file whole.
+    """
     options: dict[str, dict[str, Any]] = {
         ".so": {"cc": linker} if linker else {},
         ".tar": {},
@@ -65,20 +71,62 @@ def save(module: tvm.runtime.Module, path: Path, linker: str | None = None) -> N
     destination = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".topi-ext-", dir=destination.parent) as folder:
         draft = Path(folder, "draft" + path.suffix)
-        module.export_library(str(draft), **options[path.suffix])
+        with _guarded(module, target) as guarded:
+            guarded.export_library(str(draft), **options[path.suffix])
         draft.replace(destination)
 
 
-def check_whole(library: Path, name: Path) -> None:
-    """Loading a shared library that was cut short ends the process with SIGBUS."""
-    if library.suffix != ".so":
+@contextlib.contextmanager
+def _guarded(module: tvm.runtime.Module, target: Target) -> Iterator[tvm.runtime.Module]:
+    def replacement(code: tvm.runtime.Module) -> tvm.runtime.Module:
+        if code.kind != "llvm" or not features.needed(target):
+            return code
+        with_check = code is not module
+        result = llvm.parsed(
+            features.guarded(code.inspect_source("ll"), target, with_check=with_check)
+        )
+        _set_imports(result, code.imports)
+        return result
+
+    if module.kind == "llvm":
+        yield replacement(module)
+        return
+    # A model holds its code as an import, and cannot be copied.
+    own = list(module.imports)
+    _set_imports(module, [*map(replacement, own)])
+    try:
+        yield module
+    finally:
+        _set_imports(module, own)
+
+
+def _set_imports(module: tvm.runtime.Module, imports: Sequence[tvm.runtime.Module]) -> None:
+    module.clear_imports()
+    for other in imports:
+        module.import_module(other)
+
+
+def check_loadable(library: Path, name: Path) -> None:
+    """The system ends a process that loads a library cut short, and calls a foreign one missing."""
+    if library.suffix == ".tar":
+        with contextlib.suppress(tarfile.TarError), tarfile.open(library) as archive:
+            for file in filter(None, map(archive.extractfile, archive)):
+                _check_processor(file.read(_ELF.size), name)
         return
     with library.open("rb") as file:
-        header = file.read(64).ljust(64)
+        header = file.read(_ELF.size).ljust(_ELF.size)
+    _check_processor(header, name)
     # ELF's table of sections comes last.
-    start, size, count = struct.unpack("<40xQ10xHH2x", header)
-    if not header.startswith(b"\x7fELF") or library.stat().st_size < start + size * count:
-        raise ValueError(f"{str(name)!r} is cut short, or is not a shared library")
+    magic, _, start, size, count = _ELF.unpack(header)
+    if magic != _ELF_MAGIC or library.stat().st_size < start + size * count:
+        raise ValueError(f"{str(name)!r} is cut short, or is not a shared library or an object")
+
+
+def _check_processor(header: bytes, name: Path) -> None:
+    magic, machine, *_ = _ELF.unpack(header.ljust(_ELF.size))
+    ours, theirs = features.processor(), _ELF_MACHINES.get(machine, "another processor")
+    if magic == _ELF_MAGIC and theirs != ours in _ELF_MACHINES.values():
+        raise ValueError(f"{str(name)!r} was compiled for {theirs}, and this machine is {ours}")
 
 
 class _OneObject:

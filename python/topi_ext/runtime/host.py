@@ -7,6 +7,8 @@ import psutil
 import tvm
 from tvm.target import Target, codegen
 
+from topi_ext.runtime import features
+
 
 @functools.cache
 def cores() -> int:
@@ -21,18 +23,23 @@ def cores() -> int:
 
 @functools.cache
 def cpu_target() -> Target:
-    return Target({"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu(), "num-cores": cores()})
+    """This CPU by its name, which LLVM tunes for, and corrected by the features that it has."""
+    named = {"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu(), "num-cores": cores()}
+    assumed, present = set(features.needed(Target(named))), features.present()
+    # Turning a feature off turns off those that build on it, so that comes last.
+    changes = [
+        *(f"+{x}" for x in sorted(present - assumed)),
+        *(f"-{x}" for x in sorted(assumed - present)),
+    ]
+    return Target({**named, "mattr": changes} if changes else named)
 
 
-def can_run(target: Target) -> bool:
-    if target.kind.name == "cuda":
-        return bool(tvm.cuda().exist)
-    ours = codegen.llvm_get_system_triple()
-    if str(target.attrs.get("mtriple", ours)).partition("-")[0] != ours.partition("-")[0]:
-        return False
-    needed, present = (set(codegen.llvm_get_cpu_features(t)) for t in (target, cpu_target()))
-    # LLVM lists tuning hints among a CPU's features, and those differ between any two models.
-    return not any(name.startswith(_INSTRUCTION_SETS) for name in map(str, needed - present))
-
-
-_INSTRUCTION_SETS = ("avx", "amx", "fma", "xop", "sse", "bmi", "f16c", "sve", "sme", "dotprod")
+def check_can_run(target: Target, advice: str = "") -> None:
+    lacks = [name for name in features.needed(target) if name not in features.present()]
+    if features.processor(target) != features.processor():
+        lacks = [f"a processor of the kind {features.processor(target)}"]
+    if target.kind.name == "cuda" and not tvm.cuda().exist:
+        lacks = ["a CUDA device"]
+    if lacks:
+        cause = f"it lacks {' '.join(lacks)}{advice}"
+        raise ValueError(f"this machine cannot run code for {target}: {cause}")

@@ -9,19 +9,15 @@ import contextvars
 import ctypes
 import functools
 import os
-import re
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tvm
-from tvm import tirx
 
-from topi_ext.runtime import _compat, host
+from topi_ext.runtime import _compat, host, llvm
 
 #: Below this much `Operator.work`, waking the workers costs more than they save.
 _SERIAL_WORK = 200_000
@@ -40,13 +36,8 @@ class _Control(ctypes.Structure):
 
 @functools.cache
 def _native() -> tvm.runtime.Module:
-    # The code must state this machine's triple and data layout, as any module of TVM's does.
-    sample = tirx.build(tirx.PrimFunc([], tirx.Evaluate(0)).with_attr("global_symbol", "f"), "llvm")
-    header = "".join(re.findall(r"(?m)^target .*\n", sample.inspect_source("ll")))
-    with tempfile.TemporaryDirectory(prefix="topi-ext-") as folder:
-        path = Path(folder, "pool.ll")
-        path.write_text(header + resources.files(__package__).joinpath(path.name).read_text())
-        return _immortal(_compat.load_llvm(str(path)))
+    code = resources.files(__package__).joinpath("pool.ll").read_text()
+    return _immortal(llvm.parsed(llvm.host_header() + code))
 
 
 def _immortal(value: Any) -> Any:

@@ -61,7 +61,7 @@ class CompiledDetector:
     def export(self, path: str | os.PathLike[str], *, linker: str | None = None) -> None:
         """Write a .so, .tar or .o that holds the weights and needs only TVM's runtime."""
         export.check_output(Path(path), self._target, linker)
-        export.save(self.executable.mod, Path(path), linker)
+        export.save(self.executable.mod, self._target, Path(path), linker)
 
     def _detect(self, image: Tensor) -> dict[str, Tensor]:
         device = tvm.cuda() if self._target.kind.name == "cuda" else tvm.cpu()
@@ -69,6 +69,7 @@ class CompiledDetector:
         data = tvm.runtime.tensor(image.detach().float().cpu().numpy(), device)
         with self._lock, threads.limit(torch.get_num_threads()):
             if self._machine is None:
+                host.check_can_run(self._target)
                 with threads.adopting():
                     self._machine = relax.VirtualMachine(self.executable, device)
             results = threads.run(self._machine["main"], [data])

@@ -98,8 +98,8 @@ class Machine:
         #: LLVM's text runs here with no linker.
         self.suffix = ".tar" if tracker or self._device == "cuda" else ".ll"
         self._servers = count_servers(tracker) if tracker else 0
-        if not tracker and not host.can_run(target):
-            raise ValueError(f"this machine cannot run code for {target}: use an RPC tracker")
+        if not tracker:
+            host.check_can_run(target, "; use an RPC tracker")
 
     @functools.cached_property
     def _runner(self) -> Any:

@@ -58,7 +58,6 @@ def test_many_boxes_on_many_images_of_a_map_whose_bands_wrap_round(target):
     ids=lambda value: value if isinstance(value, str) else describe(value),
 )
 @pytest.mark.slow
-@pytest.mark.sampled(2)
 def test_other_modes_and_dtypes(operator, dtype):
     arrays = example_arrays(operator, 9, dtype)
     result = getattr(topi_ext, operator.name)(*arrays, **operator.settings())

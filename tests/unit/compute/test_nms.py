@@ -79,7 +79,6 @@ def test_result_is_of_the_inputs_kind():
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("operator", [BatchedNms(top_k=50, dialect="onnx"), PROPOSAL], ids=describe)
 @pytest.mark.slow
-@pytest.mark.sampled(2)
 def test_kernels_drop_what_is_not_a_number(target, operator):
     arrays = example_arrays(operator, 24)
     run, random = compile_for(target, operator, arrays), np.random.default_rng(0)
@@ -186,7 +185,6 @@ def test_float64_kernels(target):
 
 
 @pytest.mark.parametrize("spread", [300, 3000])
-@pytest.mark.sampled(1)
 @pytest.mark.slow
 def test_long_sparse_lists_go_through_the_index(spread):
     """Mixed sizes, with empty and inverted boxes, copies, and one box that is very far away."""

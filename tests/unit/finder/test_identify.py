@@ -36,7 +36,7 @@ def replay(candidate, data, rois):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-@pytest.mark.sampled(8)
+@pytest.mark.slow
 def test_finds_the_engine_behind_each_recording(case):
     data, rois = (*case.arrays, None)[:2]
     report = topi_ext.identify(data, rois, case.expected)
@@ -111,7 +111,6 @@ def test_suggested_boxes_tell_the_candidates_apart(operator, rois, settings):
         ("ps_roi_align", 0.123456, {}),
     ],
 )
-@pytest.mark.sampled(1)
 @pytest.mark.slow
 def test_fits_a_scale_that_is_no_power_of_two(operator, scale, settings):
     rois = boxes_at(scale, 30)

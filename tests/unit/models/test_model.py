@@ -12,7 +12,6 @@ from relax_models import onnx_model
 
 import topi_ext
 from topi_ext.cli import main
-from topi_ext.models import comparison
 
 RELEASED = Path(__file__).parents[2] / "support/released"
 WEIGHT = np.random.default_rng(0).standard_normal((4, 3, 1, 1), "float32")
@@ -114,19 +113,6 @@ def test_check_passes_and_can_fail(tmp_path, monkeypatch, capsys):
     )
     assert main([*command, str(tmp_path / "b.so")]) == 1
     assert "y differs by up to" in capsys.readouterr().err and not (tmp_path / "b.so").exists()
-
-
-def test_detections_may_swap_places_but_not_move():
-    random = np.random.default_rng(0)
-    found = [
-        random.random((50, 4), "float32") * 300,
-        random.random(50, "float32"),
-        np.arange(50) % 7,
-    ]
-    names, order = ["boxes", "scores", "labels"], [1, 0, *range(2, 49)]
-    assert comparison.disagreement([x[order] for x in found], found, names) is None
-    for wrong in ([found[0] + 2, *found[1:]], [*found[:2], found[2] + 1], [x[:40] for x in found]):
-        assert comparison.disagreement(wrong, found, names)
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def test_new_box_counts_and_map_sizes_need_no_new_kernel(monkeypatch):
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize("channels", [0, 1, 3, 21, 1029])
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_any_channel_count(channels, layout):
     data = features(*((2, channels, 10, 14) if layout == "NCHW" else (2, 10, 14, channels)))
     rois = random_boxes(12, (20, 28), images=2, size=(4, 16))
@@ -206,7 +206,6 @@ def test_a_bad_row_is_named(column, value, message):
     ],
 )
 @pytest.mark.slow
-@pytest.mark.sampled(2)
 def test_enormous_boxes_cost_no_more_than_the_map(operator, options):
     """Work in proportion to these boxes would not end."""
     rois = [[0, -r, -r, r, r] for r in (1e9, 1e18, 3e38)] + [

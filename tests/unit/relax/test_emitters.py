@@ -171,7 +171,6 @@ def test_symbolic_channels_must_divide():
     [("float16", "float64", 1), (ml_dtypes.bfloat16, "int64", 7), ("float64", "float16", 0)],
 )
 @pytest.mark.slow
-@pytest.mark.sampled(1)
 def test_other_dtypes_at_fixed_sizes(dtype, box_dtype, count):
     data = features(1, 8, 12, 16, dtype=dtype)
     rois = random_boxes(count, (48, 64)).astype(box_dtype)

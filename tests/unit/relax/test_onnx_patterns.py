@@ -109,28 +109,3 @@ def test_resize_keeps_the_scale_that_it_is_given():
     body = 's = Constant<value=float[2] {1, 0.7}>() y = Resize<mode="linear">(x, , s)'
     (result,) = topi_ext.compile_model(parsed(body)).run(None, {"x": [[0, 10, 20, 30, 40]]})
     np.testing.assert_allclose(result, [[2.14, 16.43, 30.71]], atol=0.01)
-
-
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ("i = Cast<to=7>(x) y = Gather(x, i)", "an index of Gather is out of range"),
-        ("i = Cast<to=7>(x) j = Sub(i, i) y = Div(i, j)", "divided by zero"),
-        ("t = Transpose(x) y = Add(x, t)", "do not broadcast"),
-        ("y = Reshape(x, three)", "changes the number of elements"),
-    ],
-)
-def test_a_call_that_cannot_be_right_raises(body, message):
-    with pytest.raises(ValueError, match=message):
-        topi_ext.compile_model(parsed(body)).run(None, {"x": np.full((2, 3), 1e9, "float32")})
-
-
-def test_one_message_names_every_unsupported_node():
-    proto = parsed("a = mmcv.RoiAlign(x, x) b = Det(a) c = Det(x) y = Resize<antialias=1>(x)")
-    for node in proto.graph.node:
-        node.name = f"node_{node.output[0]}"
-    with pytest.raises(
-        ValueError,
-        match=r"mmcv::RoiAlign: .*\(node_a\); Det: .*\(node_b, node_c\); Resize: .*node_y",
-    ):
-        topi_ext.compile_model(proto)

@@ -13,6 +13,14 @@ from topi_ext.runtime import build, host
 REORG = OPERATORS["reorg"](2)
 
 
+@pytest.fixture(autouse=True)
+def handled_sigint():
+    """A shell starts a background job with SIGINT ignored, and Python then sets no handler."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def build_reorg():
     return build.build_module(REORG, REORG.generalise(REORG.example_specs(1)), host.cpu_target())
 
@@ -46,10 +54,6 @@ def test_ctrl_c_is_raised_whatever_tvm_makes_of_it(disguise, monkeypatch):
                 raise disguise from None
 
     monkeypatch.setattr(tirx, "build", interrupted)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            build_reorg()
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        build_reorg()
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -40,7 +40,7 @@ def check(operator, channels, target=on_cpu_fenced, dtype="float32"):
 
 @pytest.mark.parametrize("operator", [nhwc(TAPS), WINDOW, REORG], ids=describe)
 @pytest.mark.parametrize("cpu", ["haswell", "x86-64"], ids=["avx2", "sse2"])
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_runs_when_built_for_an_older_cpu(cpu, operator):
     check(operator, 21, functools.partial(on_cpu, target=Target({"kind": "llvm", "mcpu": cpu})))
 
@@ -72,7 +72,6 @@ def test_compiles_to_the_targets_own_vectors(target, vector_maximum):
 
 @pytest.mark.parametrize("operator", [TAPS, nhwc(ADAPTIVE), PER_BIN, REORG], ids=describe)
 @pytest.mark.slow
-@pytest.mark.sampled(1)
 def test_cross_compiles_for_aarch64(operator, tmp_path):
     target = Target({"kind": "llvm", "mtriple": "aarch64-linux-gnu"})
     module = build.build_module(operator, operator.generalise(operator.example_specs(16)), target)
@@ -81,7 +80,7 @@ def test_cross_compiles_for_aarch64(operator, tmp_path):
 
 
 @pytest.mark.parametrize("operator", NESTS, ids=describe)
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 def test_declarations_are_right_with_no_schedule(operator):
     check(operator, 5, unscheduled)
 
@@ -101,7 +100,6 @@ def test_declarations_are_right_with_no_schedule(operator):
     ids=lambda value: describe(value) if hasattr(value, "pattern") else None,
 )
 @pytest.mark.slow
-@pytest.mark.sampled(3)
 def test_other_precisions(operator, channels, dtype):
     check(operator, channels, dtype=dtype)
 
@@ -118,7 +116,6 @@ def test_other_precisions(operator, channels, dtype):
     ids=["nchw", "nchw-whole", "nhwc-bfloat16", "nhwc", "nhwc-copied"],
 )
 @pytest.mark.slow
-@pytest.mark.sampled(2)
 def test_streamed_outputs_at_every_alignment(operator, dtype, config):
     """Boxes of all sizes, so that each version of the loop over bins is taken too."""
     data, _ = example_arrays(operator, 64, dtype)

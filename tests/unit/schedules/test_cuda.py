@@ -64,7 +64,6 @@ def check(operator, arrays, target=on_emulated_cuda):
 
 @pytest.mark.parametrize("operator", NESTS, ids=describe)
 @pytest.mark.slow
-@pytest.mark.sampled(3)
 def test_any_tiles_from_the_space_are_right(operator, draw):
     arrays = example_arrays(operator, (44, 21, 136)[draw % 3])
     kernel = Kernel.of(operator.prim_func([Spec.of(array) for array in arrays]))

@@ -46,7 +46,7 @@ def through_stages(tensor, names):
 @pytest.mark.parametrize(
     ("name", "ratio"), [("roi_align", 2), ("roi_align", -1), ("roi_align_grad", 2)]
 )
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_callers_stages_may_have_any_names(name, ratio):
     random, gain = np.random.default_rng(0), np.float32(1.0625)
     shapes = [(30, 9, 2, 3)] * name.endswith("grad") + [(2, 9, 9, 11)]

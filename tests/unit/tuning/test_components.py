@@ -84,19 +84,9 @@ def test_tune_tir_stores_real_traces_that_compile_tir_replays(tmp_path, monkeypa
         assert_close(run(mod, operator, arrays), right_answer(operator, arrays))
 
 
-ONE_OF_EACH_PATTERN = {kind.pattern: name for name, kind in reversed(OPERATORS.items())}.values()
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(n, marks=[pytest.mark.long] * (n not in ONE_OF_EACH_PATTERN))
-        for n in sorted(OPERATORS)
-    ],
-)
+@pytest.mark.parametrize("name", sorted(OPERATORS))
 @pytest.mark.parametrize("target", [HOST, CUDA], ids=["cpu", "cuda"])
 @pytest.mark.slow
-@pytest.mark.sampled(7)
 def test_a_replayed_trace_lowers_to_the_schedule_of_its_config(name, target):
     operator = next(OPERATORS[name].variants())
     task = tasks.array_task(operator, example_arrays(operator, 16))
@@ -113,7 +103,7 @@ def test_a_replayed_trace_lowers_to_the_schedule_of_its_config(name, target):
 @pytest.mark.parametrize(
     "target", [HOST, pytest.param(CUDA, marks=pytest.mark.toolkit)], ids=["cpu", "cuda"]
 )
-@pytest.mark.sampled(3)
+@pytest.mark.slow
 def test_a_trace_is_right_before_it_is_lowered(name, target):
     operator = next(OPERATORS[name].variants())
     arrays = example_arrays(operator, 4)
@@ -126,7 +116,7 @@ def test_a_trace_is_right_before_it_is_lowered(name, target):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("winograd", [0, 1])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_tune_relax_chooses_a_convolutions_algorithm(winograd, tmp_path, monkeypatch):
     in_this_process(monkeypatch, lambda config: 2 - (config.get("winograd") == winograd))
     # Only the algorithm is searched. By default the first is direct, and the second Winograd's.

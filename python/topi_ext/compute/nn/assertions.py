@@ -13,7 +13,7 @@ from topi_ext.core.spec import Spec, as_index
 
 #: The bytes of a message. It is an input of the kernel, so that nodes can share the code.
 _LENGTH = 400
-#: The bytes that its numbers may add. TVM keeps a buffer on the stack if it is under 1 KiB.
+#: The bytes that its numbers may add.
 _ROOM = 600
 
 
@@ -59,14 +59,15 @@ def checked(
 
 
 def _raising(message: Any, numbers: Sequence[Expr]) -> list[tirx.Stmt]:
-    line = tirx.decl_buffer((_LENGTH + _ROOM,), "uint8", "line")
-    start, pattern = tirx.address_of(line[0]), tirx.address_of(message[0])
+    # TVM would shrink a buffer to the one element whose address is taken.
+    room = tirx.tvm_stack_alloca("shape", (_LENGTH + _ROOM) // 8)
+    line, pattern = tirx.Var("line", room.ty), tirx.address_of(message[0])
     calls = (
-        tirx.call_extern("int32", "snprintf", start, as_index(_LENGTH + _ROOM), pattern, *numbers),
-        tirx.call_extern("int32", "TVMFFIErrorSetRaisedFromCStr", "ValueError", start),
+        tirx.call_extern("int32", "snprintf", line, as_index(_LENGTH + _ROOM), pattern, *numbers),
+        tirx.call_extern("int32", "TVMFFIErrorSetRaisedFromCStr", "ValueError", line),
         tirx.tvm_throw_last_error(),
     )
-    return [tirx.AllocBuffer(line), *map(tirx.Evaluate, calls)]
+    return [tirx.Bind(line, room), *map(tirx.Evaluate, calls)]
 
 
 def raises(statement: tirx.Stmt) -> bool:

@@ -73,7 +73,7 @@ class Resize:
         return self._result(data, axes, value)
 
     def of_integers(self, data: te.Tensor, axes: Mapping[int, Stretch]) -> te.Tensor:
-        """Linear over two axes. The result is truncated, so each product rounds as onnxruntime's."""
+        """Linear over two axes. It truncates, so each product must round as onnxruntime's."""
         is_fixed_point = max(axes) < data.ndim - 1 and data.dtype != "int32"
 
         def taps(position: Expr, size: Expr) -> list[tuple[Expr, Expr]]:
@@ -113,8 +113,10 @@ class Resize:
             return as_index(te.floor(self._position(n, size, stretch))) + tap - reach + 1
 
         def strength(n: Expr, tap: Expr) -> Expr:
-            gap = te.abs(real(pixel(n, tap)) - self._position(n, size, stretch))
-            gap = gap * te.min(stretch.scale, real(1))
+            # A tie between two bytes goes as in onnxruntime if each step rounds as it does there.
+            centre = rounded(self._position(n, size, stretch) + 0.5)
+            shrink = te.min(1 / rounded(1 / stretch.scale), real(1))
+            gap = te.abs(product(rounded(real(pixel(n, tap)) - centre) + 0.5, shrink))
             if self.mode == "linear":
                 weight = te.max(1 - gap, real(0))
             else:
@@ -123,15 +125,24 @@ class Resize:
             inside = tirx.all(pixel(n, tap) >= 0, pixel(n, tap) < size)
             return tirx.Select(inside, weight, real(0)) if self.exclude_outside else weight
 
+        def at_pixel(n: Expr, tap: Expr) -> Expr:
+            """The pixel at an edge takes the strength of the taps beyond it."""
+            other = te.reduce_axis((as_index(0), 2 * reach), "k")
+            lands = pixels[n, other] == pixel(n, tap)
+            return te.sum(tirx.Select(lands, strengths[n, other], real(0)), other)
+
         def weight(n: Expr, tap: Expr) -> Expr:
-            share = strengths[n, tap] / tirx.Select(totals[n] == 0, real(1), totals[n])
+            share = product(merged[n, tap], 1 / tirx.Select(totals[n] == 0, real(1), totals[n]))
             if data.dtype == "uint8":
                 return round_away(share * 2**_FILTER_BITS).astype("int32")
             return share.astype(data.dtype)
 
         def total(*index: Expr) -> Expr:
             tap, n = te.reduce_axis((as_index(0), 2 * reach), "k"), index[axis]
-            share, seen = weights[n, tap], data(*replaced(index, axis, clamp_index(pixels[n, tap], size)))
+            share, seen = (
+                weights[n, tap],
+                data(*replaced(index, axis, clamp_index(pixels[n, tap], size))),
+            )
             zero = tirx.const(0, weights.dtype)
             return te.sum(tirx.Select(share == zero, zero, seen.astype(weights.dtype) * share), tap)
 
@@ -144,8 +155,9 @@ class Resize:
         table = [length, 2 * reach]
         strengths = compute(table, strength, "strengths")
         totals = reduce(strengths, "sum", [1], False)
-        weights = compute(table, weight, "weights")
         pixels = compute(table, lambda n, tap: clamp_index(pixel(n, tap), size), "pixels")
+        merged = compute(table, at_pixel, "merged")
+        weights = compute(table, weight, "weights")
         sums = compute(replaced(list(data.shape), axis, length), total, "sums")
         return self._result(data, axes, value)
 
@@ -159,7 +171,9 @@ class Resize:
             if self.transform != "tf_crop_and_resize":
                 return value(index, positions)
             inside = (
-                test for n, x in positions.items() for test in (x >= 0, x <= real(data.shape[n] - 1))
+                test
+                for n, x in positions.items()
+                for test in (x >= 0, x <= real(data.shape[n] - 1))
             )
             outside = real(self.extrapolation).astype(data.dtype)
             return tirx.Select(tirx.all(*inside), value(index, positions), outside)

@@ -8,9 +8,9 @@ from tvm import ir
 
 from topi_ext.extras import require
 from topi_ext.relax import emitters
+from topi_ext.relax.frontend.torch_layers import LAYERS
 from topi_ext.relax.graph.builder import GraphBuilder
 from topi_ext.relax.graph.regions import unpadded
-from topi_ext.relax.frontend.torch_layers import LAYERS
 from topi_ext.relax.kernels import detached
 from topi_ext.runtime import _compat
 

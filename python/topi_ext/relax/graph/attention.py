@@ -29,7 +29,9 @@ def split_heads(graph: GraphBuilder, data: Value, heads: int) -> Value:
 
 def join_heads(graph: GraphBuilder, data: Value) -> Value:
     batch, heads, tokens, depth = shape_of(data)
-    return graph.reshape(shapes.transpose(graph, data, [0, 2, 1, 3]), [batch, tokens, heads * depth])
+    return graph.reshape(
+        shapes.transpose(graph, data, [0, 2, 1, 3]), [batch, tokens, heads * depth]
+    )
 
 
 def attention(
@@ -106,7 +108,9 @@ def positions(graph: GraphBuilder, count: Any) -> Value:
     return graph.kernel("positions", lambda: indexing.compute([count], as_index, "positions"))
 
 
-def rotate(graph: GraphBuilder, data: Value, cos: Value, sin: Value, pairs: Any, interleaved: bool) -> Value:
+def rotate(
+    graph: GraphBuilder, data: Value, cos: Value, sin: Value, pairs: Any, interleaved: bool
+) -> Value:
     """Turn pairs of the first channels. `cos` and `sin` are (batch, tokens, pairs)."""
     shape = shape_of(data)
     fits = len(shape) == 4 and as_index(2 * pairs) <= shape[3]

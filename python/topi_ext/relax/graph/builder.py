@@ -89,7 +89,10 @@ class GraphBuilder(SizeAnalyzer):
             return indexing.choose(number, [*map(as_index, value.entries.flat)]).astype(value.dtype)
 
         return emit_kernel(
-            self.blocks, "sizes", lambda: indexing.compute(value.entries.shape, element, "sizes"), []
+            self.blocks,
+            "sizes",
+            lambda: indexing.compute(value.entries.shape, element, "sizes"),
+            [],
         )
 
     def kernel(
@@ -112,7 +115,9 @@ class GraphBuilder(SizeAnalyzer):
         return result if isinstance(result, list) else self.adopt(result)
 
     def _evaluated(self, declare: Callable[..., Any], values: Sequence[Value]) -> list[Value]:
-        func, specs, free = declared(declare, [Spec(tuple(shape_of(x)), dtype_of(x)) for x in values])
+        func, specs, free = declared(
+            declare, [Spec(tuple(shape_of(x)), dtype_of(x)) for x in values]
+        )
         results = None if free else evaluate(func, [*map(entries, values)], self.simplify)
         return [
             self.as_sizes(x.ravel().tolist(), x.shape, spec.dtype) if x.dtype == object else x
@@ -120,7 +125,7 @@ class GraphBuilder(SizeAnalyzer):
         ]
 
     def call(self, operator: Callable[..., ir.Expr], *values: Value, **settings: Any) -> Value:
-        """A Relax operator. If its inputs are constants, the pipeline folds it once it is lowered."""
+        """A Relax operator. On constants, the pipeline folds it once it is lowered."""
         return self.adopt(operator(*map(self.tensor, values), **settings))
 
     def adopt(self, expr: ir.Expr) -> Value:
@@ -160,7 +165,8 @@ class GraphBuilder(SizeAnalyzer):
         """The same, unless `holds(element, *index)` for every element."""
         if is_known(value):
             truths = self._evaluated(
-                lambda x: indexing.compute(x.shape, lambda *at: holds(x(*at), *at), "holds"), [value]
+                lambda x: indexing.compute(x.shape, lambda *at: holds(x(*at), *at), "holds"),
+                [value],
             )
             if truths and isinstance(truths[0], np.ndarray):
                 return self.require(bool(truths[0].all()), message, *shown)

@@ -76,11 +76,14 @@ def _shapes(value: Value) -> Mapping[int, Sequence[Any]]:
 def _agreed(a: Mapping[int, Sequence[Any]], b: Mapping[int, Sequence[Any]]) -> dict[int, list[Any]]:
     """For each rank, the sizes that hold whichever arm is taken."""
     result = {
-        rank: [n if isinstance(n, int) else None for n in shape] for rank, shape in {**a, **b}.items()
+        rank: [n if isinstance(n, int) else None for n in shape]
+        for rank, shape in {**a, **b}.items()
     }
     for rank in a.keys() & b.keys():
         pairs = zip(a[rank], b[rank], strict=True)
-        result[rank] = [x if x is not None and y is not None and same(x, y) else None for x, y in pairs]
+        result[rank] = [
+            x if x is not None and y is not None and same(x, y) else None for x, y in pairs
+        ]
     return result
 
 

@@ -71,7 +71,9 @@ def advanced_index(graph: GraphBuilder, data: Value, indices: dict[int, Value]) 
 
         return indexing.compute([*kept[:first], *spread, *kept[first:]], element, "index")
 
-    return graph.kernel("index", declare, data, *(expand(graph, x, spread) for x in indices.values()))
+    return graph.kernel(
+        "index", declare, data, *(expand(graph, x, spread) for x in indices.values())
+    )
 
 
 def _check_elements(graph: GraphBuilder, data: Value, indices: Value, axis: int) -> None:

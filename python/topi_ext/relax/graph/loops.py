@@ -35,8 +35,12 @@ def loop(
         for old, new in zip(state, results, strict=False):
             before, after = ((dtype_of(x), len(shape_of(wide(x)))) for x in (old, new))
             if before != after:
-                raise ValueError(f"the loop changes a value's dtype and rank from {before} to {after}")
-        rows = (stated_as(shapes.unsqueeze(graph, wide(x), [0]), dtype_of(x)) for x in results[carried:])
+                raise ValueError(
+                    f"the loop changes a value's dtype and rank from {before} to {after}"
+                )
+        rows = (
+            stated_as(shapes.unsqueeze(graph, wide(x), [0]), dtype_of(x)) for x in results[carried:]
+        )
         return [*results[:carried], *rows]
 
     def parameters(*first: Value) -> list[Value]:
@@ -59,7 +63,10 @@ def loop(
             first = several(start, half, *rest)
 
             def go_on() -> list[Value]:
-                middle, left = apply(graph, "add", start, half), apply(graph, "subtract", count, half)
+                middle, left = (
+                    apply(graph, "add", start, half),
+                    apply(graph, "subtract", count, half),
+                )
                 second = several(middle, left, *first[:carried], *rest[carried:])
                 joined = (
                     stated_as(shapes.concat(graph, [wide(a), wide(b)], 0), dtype_of(a))
@@ -75,7 +82,9 @@ def loop(
 
     def never() -> list[Value]:
         empties = (
-            stated_as(expand(graph, np.zeros((), dtype_of(wide(x))), [n or 0 for n in shape]), dtype_of(x))
+            stated_as(
+                expand(graph, np.zeros((), dtype_of(wide(x))), [n or 0 for n in shape]), dtype_of(x)
+            )
             for x, shape in zip(once.results[carried:], stacks, strict=True)
         )
         return [*state, *empties]
@@ -90,7 +99,9 @@ def _static(value: Value) -> list[int | None]:
 
 def _parameter(value: Value, shape: Sequence[int | None]) -> Value:
     sizes = [te.var("size", "int64") if n is None else n for n in shape]
-    return stated_as(relax.Var("x", relax.TensorType(sizes, dtype_of(wide(value)))), dtype_of(value))
+    return stated_as(
+        relax.Var("x", relax.TensorType(sizes, dtype_of(wide(value)))), dtype_of(value)
+    )
 
 
 class _Function:
@@ -106,10 +117,14 @@ class _Function:
 
     def declare(self, results: Sequence[Value], known: Sequence[Sequence[Any]]) -> None:
         self.results, self.shapes = results, known
-        self._kinds = [relax.TensorType(dtype=dtype_of(wide(x)), ndim=len(_static(x))) for x in results]
+        self._kinds = [
+            relax.TensorType(dtype=dtype_of(wide(x)), ndim=len(_static(x))) for x in results
+        ]
         empty = relax.Function.create_empty(self._variables, relax.TupleType(self._kinds))
         # The builder would take two declarations of one type for the same function.
-        self._global = self._graph.blocks.add_func(empty.with_attr("number", next(_numbers)), self._name)
+        self._global = self._graph.blocks.add_func(
+            empty.with_attr("number", next(_numbers)), self._name
+        )
 
     def define(self, fill: Callable[..., Sequence[Value]]) -> None:
         graph = self._graph

@@ -33,7 +33,9 @@ def spread(graph: GraphBuilder, parameter: Value, data: Value, axis: int, block:
             shape, lambda *at: x(*replaced(at, axis, at[axis] // block)), "blocks"
         )
 
-    return graph.kernel("blocks", declare, conform(graph, parameter, blocks, "a scale or zero point"))
+    return graph.kernel(
+        "blocks", declare, conform(graph, parameter, blocks, "a scale or zero point")
+    )
 
 
 def centred(graph: GraphBuilder, data: Value, zero_point: Value) -> Value:
@@ -50,7 +52,9 @@ def dequantize(graph: GraphBuilder, data: Value, scale: Value, zero_point: Value
     return apply(graph, "multiply", steps, convert(graph, scale, "float32"))
 
 
-def quantize(graph: GraphBuilder, data: Value, scale: Value, zero_point: Value, dtype: str) -> Value:
+def quantize(
+    graph: GraphBuilder, data: Value, scale: Value, zero_point: Value, dtype: str
+) -> Value:
     """Ties go to even, and what is out of range saturates. NaN gives the lowest value."""
     if "int" not in dtype:
         raise ValueError(f"quantization to {dtype} is not supported")

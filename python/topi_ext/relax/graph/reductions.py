@@ -49,7 +49,9 @@ def log_sum_exp(graph: GraphBuilder, data: Value, axes: Sequence[int], keep: boo
     data = data if "float" in dtype else convert(graph, data, "float64")
     largest = reduce(graph, data, "max", axes, True)
     shift = apply(graph, "where", apply(graph, "is_inf", largest, signs=(1, -1)), 0, largest)
-    total = reduce(graph, apply(graph, "exp", apply(graph, "subtract", data, shift)), "sum", axes, True)
+    total = reduce(
+        graph, apply(graph, "exp", apply(graph, "subtract", data, shift)), "sum", axes, True
+    )
     result = convert(graph, apply(graph, "add", apply(graph, "log", total), shift), dtype)
     return result if keep else shapes.squeeze(graph, result, axes)
 
@@ -94,7 +96,9 @@ def batch_norm(
     scale, shift, mean, variance = (
         convert(graph, x, dtype_of(data)) for x in (scale, shift, mean, variance)
     )
-    gain = apply(graph, "divide", scale, apply(graph, "sqrt", apply(graph, "add", variance, epsilon)))
+    gain = apply(
+        graph, "divide", scale, apply(graph, "sqrt", apply(graph, "add", variance, epsilon))
+    )
     offset = apply(graph, "subtract", shift, apply(graph, "multiply", mean, gain))
     return channel_affine(graph, data, gain, offset)
 

@@ -53,7 +53,9 @@ def nms_by_class(
     wanted = most.item() if isinstance(most, np.ndarray) else math.inf
     room = max(int(wanted), 1) if wanted <= _LARGEST_RESERVED else None
     inputs = [*map(graph.tensor, (boxes, scores, shapes.concat(graph, limits, 0)))]
-    return unpadded(*emit(graph.blocks, MulticlassNms(max_output=room, box_format=box_format), inputs))
+    return unpadded(
+        *emit(graph.blocks, MulticlassNms(max_output=room, box_format=box_format), inputs)
+    )
 
 
 def unpadded(padded: ir.Expr, count: ir.Expr) -> ir.Expr:

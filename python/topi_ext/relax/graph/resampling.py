@@ -61,7 +61,11 @@ def keeping_aspect(
 
 
 def resize(
-    graph: GraphBuilder, data: Value, method: Resize, axes: Mapping[int, Axis], antialias: bool = False
+    graph: GraphBuilder,
+    data: Value,
+    method: Resize,
+    axes: Mapping[int, Axis],
+    antialias: bool = False,
 ) -> Value:
     shape, is_float = shape_of(data), "float" in dtype_of(data)
     changed = {n: axis for n, axis in sorted(axes.items()) if not _is_identity(axis, shape[n])}
@@ -107,7 +111,9 @@ def _resized(graph: GraphBuilder, data: Value, method: Any, axes: Mapping[int, A
 
     def declare(x: te.Tensor, *scales: te.Tensor) -> te.Tensor:
         read = {n: scale() for n, scale in zip(computed, scales, strict=True)}
-        return method(x, {n: Stretch(a.length, read.get(n, a.scale), a.crop) for n, a in axes.items()})
+        return method(
+            x, {n: Stretch(a.length, read.get(n, a.scale), a.crop) for n, a in axes.items()}
+        )
 
     return graph.kernel("resize", declare, data, *computed.values())
 
@@ -126,7 +132,9 @@ def grid_sample(
     shape = shape_of(data)
     graph.require(len(shape) > 2, "a map of shape {} cannot be sampled", shape)
     images, _, *sizes = shape
-    grid = conform(graph, grid, [images, *shape_of(grid)[1 : 1 + len(sizes)], len(sizes)], "the grid")
+    grid = conform(
+        graph, grid, [images, *shape_of(grid)[1 : 1 + len(sizes)], len(sizes)], "the grid"
+    )
     for size in sizes:
         graph.require(as_index(size) > 0, "a map of shape {} cannot be sampled", shape)
     if len(sizes) == 2 and {dtype_of(data), dtype_of(grid)} <= set(checks.FLOAT_DTYPES):
@@ -141,7 +149,9 @@ def grid_sample(
     return shapes.transpose(graph, sampled, [0, len(sizes) + 1, *range(1, len(sizes) + 1)])
 
 
-def affine_grid(graph: GraphBuilder, theta: Value, sizes: Sequence[Any], align_corners: bool) -> Value:
+def affine_grid(
+    graph: GraphBuilder, theta: Value, sizes: Sequence[Any], align_corners: bool
+) -> Value:
     """(images, *sizes, len(sizes)): each image's matrix applied to every place from -1 to 1."""
     rank = len(sizes)
     theta = conform(graph, theta, [*shape_of(theta)[:1], rank, rank + 1], "theta")
@@ -155,5 +165,7 @@ def affine_grid(graph: GraphBuilder, theta: Value, sizes: Sequence[Any], align_c
         return indexing.choose(index[-1], [*[*map(place, index, sizes)][::-1], real(1)])
 
     places = graph.kernel("places", lambda: indexing.compute([*sizes, rank + 1], element, "places"))
-    matrices = shapes.unsqueeze(graph, shapes.transpose(graph, theta, [0, 2, 1]), range(1, rank_of(places) - 1))
+    matrices = shapes.unsqueeze(
+        graph, shapes.transpose(graph, theta, [0, 2, 1]), range(1, rank_of(places) - 1)
+    )
     return matmul(graph, convert(graph, places, dtype_of(theta)), matrices)

@@ -162,7 +162,9 @@ def elements(graph: GraphBuilder, vector: Value) -> list[Value]:
         return [x for part in graph.parts[vector] for x in elements(graph, part)]
     shape = shape_of(vector)
     if len(shape) != 1 or not isinstance(shape[0], int):
-        raise ValueError("a list of settings must be a vector whose length is known at compile time")
+        raise ValueError(
+            "a list of settings must be a vector whose length is known at compile time"
+        )
     return [graph.reshape(x, []) for x in split(graph, vector, 0, [1] * shape[0])]
 
 
@@ -257,7 +259,9 @@ def pad(
     given, places = shape_of(data), {}
     for axis, (before, after) in widths.items():
         size = as_index(given[axis] + before + after)
-        graph.require(size >= 0, "axis {} of {} cannot be padded by {}", axis, given, [before, after])
+        graph.require(
+            size >= 0, "axis {} of {} cannot be padded by {}", axis, given, [before, after]
+        )
         if mode != "constant":
             graph.require(as_index(given[axis]) > 0, "axis {} of {} is empty", axis, given)
         places[axis] = before, graph.short(size)

@@ -55,7 +55,9 @@ def shape_of(value: Value) -> list[Any]:
     if is_known(value):
         return list(entries(value).shape)
     if not isinstance(value, ir.Expr):
-        raise ValueError("a sequence, or a tensor whose rank depends on data, is not supported here")
+        raise ValueError(
+            "a sequence, or a tensor whose rank depends on data, is not supported here"
+        )
     if not isinstance(getattr(value.ty, "shape", None), relax.ShapeExpr):
         raise ValueError("an input is not a tensor of known rank: give the model's input shapes")
     return list(Spec.of(value.ty).shape)

@@ -82,12 +82,19 @@ def weight_shape(weight: Value) -> list[int]:
 
 def _with_channels(graph: GraphBuilder, data: Value, channels: int, rank: int) -> Value:
     shape = shape_of(data)
-    graph.require(len(shape) == rank, "the input has shape {}, and should have {} axes", shape, rank)
+    graph.require(
+        len(shape) == rank, "the input has shape {}, and should have {} axes", shape, rank
+    )
     return conform(graph, data, replaced(shape, 1, channels), "the input")
 
 
 def _convolve(
-    graph: GraphBuilder, operators: Sequence[Any], data: Value, weight: Value, groups: int, **moves: Any
+    graph: GraphBuilder,
+    operators: Sequence[Any],
+    data: Value,
+    weight: Value,
+    groups: int,
+    **moves: Any,
 ) -> Value:
     """`operators` are those for two and three axes. One axis is taken as two."""
     if groups < 1 or shape_of(weight)[0] % groups:
@@ -176,7 +183,9 @@ def _as_convolution(
     swapped = shapes.transpose(graph, grouped, [0, 2, 1, *range(3, 3 + rank)])
     weight = graph.reshape(swapped, [groups * outputs, inputs // groups, *kernel])
     pads = [sliding.span(n) - 1 for n in range(rank)] * 2
-    return conv(graph, spaced, weight, None, Sliding(kernel, [1] * rank, sliding.dilations, pads), groups)
+    return conv(
+        graph, spaced, weight, None, Sliding(kernel, [1] * rank, sliding.dilations, pads), groups
+    )
 
 
 def deform_conv(
@@ -194,11 +203,16 @@ def deform_conv(
     _, inputs, *kernel = weight_shape(weight)
     if len(kernel) != 2:
         raise ValueError("only images are supported")
-    data, shifts = _with_channels(graph, data, inputs * groups, 4), offset_groups * kernel[0] * kernel[1]
+    data, shifts = (
+        _with_channels(graph, data, inputs * groups, 4),
+        offset_groups * kernel[0] * kernel[1],
+    )
     images, plane = shape_of(data)[0], [w.count for w in windows(graph, data, sliding)]
     offset = conform(graph, offset, [images, 2 * shifts, *plane], "offset")
     mask = mask if mask is None else conform(graph, mask, [images, shifts, *plane], "mask")
-    *tensors, mask = (x if x is None else graph.tensor(x) for x in (data, offset, weight, bias, mask))
+    *tensors, mask = (
+        x if x is None else graph.tensor(x) for x in (data, offset, weight, bias, mask)
+    )
     moves = sliding.strides, sliding.pads, sliding.dilations
     return emitters.deform_conv2d(*tensors, *moves, mask, dialect=dialect)
 
@@ -215,7 +229,10 @@ def pool_places(
     """For each of the maxima that `pool` found, the number in `data` of the first that has it."""
     moving = windows(graph, data, sliding)
     return graph.kernel(
-        "pool_places", lambda x, y: reductions.pool_places(x, y, moving, column_major), data, largest
+        "pool_places",
+        lambda x, y: reductions.pool_places(x, y, moving, column_major),
+        data,
+        largest,
     )
 
 

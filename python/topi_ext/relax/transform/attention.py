@@ -104,7 +104,9 @@ def _attend(graph: Graph, builder: GraphBuilder, levels: Sequence[_Level], weigh
     sides = builder.as_sizes([side for x in maps for side in shape_of(x)[2:]], [len(maps), 2])
     inputs = [*map(builder.tensor, (value, sides, by_query(locations, 2), by_query(weights)))]
     (result,) = emit(graph.builder, DeformableAttention(points=points), inputs)
-    return shapes.transpose(builder, builder.reshape(result, [images, queries, heads, depth]), [0, 2, 3, 1])
+    return shapes.transpose(
+        builder, builder.reshape(result, [images, queries, heads, depth]), [0, 2, 3, 1]
+    )
 
 
 def _as(builder: GraphBuilder, tensor: ir.Expr, shape: Sequence[Any]) -> ir.Expr:
@@ -116,7 +118,9 @@ def _copied(builder: GraphBuilder, maps: Sequence[ir.Expr], batch: Any) -> ir.Ex
     parts, depth = [], shape_of(maps[0])[1]
     for level in maps:
         height, width = shape_of(level)[2:]
-        last = shapes.transpose(builder, _as(builder, level, [batch, depth, height, width]), [0, 2, 3, 1])
+        last = shapes.transpose(
+            builder, _as(builder, level, [batch, depth, height, width]), [0, 2, 3, 1]
+        )
         parts.append(builder.reshape(last, [batch, height * width, 1, depth]))
     return builder.adopt(relax.op.concat(parts, 1))
 

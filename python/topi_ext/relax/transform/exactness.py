@@ -45,7 +45,9 @@ def exact_weights(mod: ir.IRModule) -> set[ir.Expr]:
     found = set()
     for func in mod.functions.values():
         uses: dict[ir.Var, _Use] = {}
-        for binding in reversed(collect(func, relax.Binding) if isinstance(func, relax.Function) else []):
+        for binding in reversed(
+            collect(func, relax.Binding) if isinstance(func, relax.Function) else []
+        ):
             call, use = binding.value, uses.get(binding.var, _Use.NOT_AT_ALL)
             if use and operator_name(call) == "nn.conv2d":
                 found.add(call.args[1])

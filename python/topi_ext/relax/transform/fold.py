@@ -1,6 +1,6 @@
 """Fold batch normalisation into convolution weights, and work out what depends on constants alone.
 
-TVM's FoldConstant compiles a kernel for each operator that it folds, and stores results of any size.
+TVM's FoldConstant compiles a kernel for each operator, and stores results of any size.
 """
 
 from tvm import ir, relax
@@ -40,7 +40,9 @@ def fold_constants(graph: Graph, call: ir.Expr) -> ir.Expr | None:
     name, builder = operator_name(call), GraphBuilder(graph.builder)
     if name not in (*OPERATORS, *_RESHAPES, "astype", "call_tir", "permute_dims"):
         return None
-    given = call.args[1].fields if name == "call_tir" else call.args[: 1 if name in _RESHAPES else None]
+    given = (
+        call.args[1].fields if name == "call_tir" else call.args[: 1 if name in _RESHAPES else None]
+    )
     operands = [*map(graph.source, given)]
     if not all(isinstance(x, ir.GenericConst) for x in operands):
         return None
@@ -53,7 +55,11 @@ def fold_constants(graph: Graph, call: ir.Expr) -> ir.Expr | None:
         return constant(arrays[0].reshape(shape)) if known else None
     if name == "permute_dims":
         return constant(arrays[0].transpose(axis_order(call)))
-    result = convert(builder, *arrays, dtype(call)) if name == "astype" else apply(builder, name, *arrays)
+    result = (
+        convert(builder, *arrays, dtype(call))
+        if name == "astype"
+        else apply(builder, name, *arrays)
+    )
     return builder.tensor(result)
 
 

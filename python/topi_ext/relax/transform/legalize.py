@@ -53,9 +53,13 @@ def legalize_with(rules: Mapping[str, Rule]) -> tvm.transform.Pass:
 
 
 def _elementwise(name: str, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:
-    if not all(isinstance(getattr(x.ty, "shape", None), relax.ShapeExpr) for x in (call, *call.args)):
+    if not all(
+        isinstance(getattr(x.ty, "shape", None), relax.ShapeExpr) for x in (call, *call.args)
+    ):
         return None
-    formula = elementwise.OPERATORS.get(name, functools.partial(elementwise.cast, dtype=dtype(call)))
+    formula = elementwise.OPERATORS.get(
+        name, functools.partial(elementwise.cast, dtype=dtype(call))
+    )
     numbers = {
         place: tirx.const(x.value.numpy().item(), dtype(x))
         for place, x in enumerate(call.args)
@@ -122,7 +126,9 @@ def _panels(builder: relax.BlockBuilder, matrix: Any) -> ir.Expr:
     return emit_kernel(builder, "pack", matmul.pack, [matrix])
 
 
-def _conv2d(exact: set[ir.Expr] | None, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:
+def _conv2d(
+    exact: set[ir.Expr] | None, builder: relax.BlockBuilder, call: ir.Call
+) -> ir.Expr | None:
     """`exact` has the weights that must not use Winograd's algorithm. None stands for all."""
     (data, weight), attrs = call.args, call.attrs
     layouts = attrs.data_layout, attrs.kernel_layout, attrs.out_layout
@@ -195,7 +201,9 @@ def _conv2d_transpose(builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | N
         # (tap down, tap across, input, phase down, phase across, output)
         matrix = np.array(phases).transpose(4, 5, 2, 0, 1, 3)
         taps, columns = matrix.shape[:2], len(down) * len(across) * outputs
-        declare = functools.partial(conv.conv2d_transpose, taps=taps, blocks=blocks, columns=columns)
+        declare = functools.partial(
+            conv.conv2d_transpose, taps=taps, blocks=blocks, columns=columns
+        )
         panels = _panels(builder, matrix.reshape(-1, columns))
         return emit_kernel(builder, "conv2d_transpose", declare, [last, panels])
 
@@ -203,7 +211,10 @@ def _conv2d_transpose(builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | N
 
     def interleave(*parts: te.Tensor) -> te.Tensor:
         def element(image: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
-            (y, a), (x, b) = (((n + p) // s, (n + p) % s) for n, p, s in zip((y, x), padding, strides, strict=False))
+            (y, a), (x, b) = (
+                ((n + p) // s, (n + p) % s)
+                for n, p, s in zip((y, x), padding, strides, strict=False)
+            )
             value = tirx.const(0, "float32")
             for (down, across), part in zip(groups[::-1], parts[::-1], strict=True):
                 place = (a - down.start) * len(across) + b - across.start

@@ -14,7 +14,11 @@ _SUMS = (
     *("cumsum", "matmul", "mean", "std", "sum", "variance"),
     *("nn.group_norm", "nn.instance_norm", "nn.layer_norm", "nn.rms_norm"),
     *("nn.log_softmax", "nn.softmax"),
-    *(f"nn.{name}{rank}d" for name in ("conv", "avg_pool", "adaptive_avg_pool") for rank in (1, 2, 3)),
+    *(
+        f"nn.{name}{rank}d"
+        for name in ("conv", "avg_pool", "adaptive_avg_pool")
+        for rank in (1, 2, 3)
+    ),
     *(f"nn.conv{rank}d_transpose" for rank in (1, 2, 3)),
 )
 

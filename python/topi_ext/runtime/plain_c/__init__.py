@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
-import tvm
 from tvm.target import Target
 
 from topi_ext.core.operator import Operator
 from topi_ext.core.spec import Spec
-from topi_ext.runtime import _compat, export
+from topi_ext.runtime import _compat, export, features, llvm
 from topi_ext.runtime.plain_c.interface import Interface
 
 FORMATS = (".so", ".a", ".o")
@@ -45,8 +44,8 @@ def save(
     destination = path.resolve()
     with tempfile.TemporaryDirectory(prefix=".topi-ext-", dir=destination.parent) as scratch:
         folder = Path(scratch)
-        (folder / "kernel.ll").write_text(_private_to(name, module))
-        _compat.load_llvm(str(folder / "kernel.ll")).write_to_file(str(folder / "kernel.o"))
+        code = _private_to(name, features.guarded(module.inspect_source("ll"), target))
+        llvm.parsed(code).write_to_file(str(folder / "kernel.o"))
         (folder / "kernel.h").write_text(interface.header())
         support = resources.files(__package__).joinpath("support.h").read_text()
         (folder / "entry.c").write_text(
@@ -63,9 +62,8 @@ def save(
     return interface
 
 
-def _private_to(name: str, module: tvm.runtime.Module) -> str:
+def _private_to(name: str, code: str) -> str:
     """The kernel's code, with each name that it shares with TVM made one of `support.h`'s."""
-    code = module.inspect_source("ll")
     for theirs, ours in _compat.KERNEL_SYMBOLS.items():
         code = re.sub(rf"@{theirs}\b", f"@{name}__{ours}", code)
     code = re.sub(r"(?m)^define (weak )?dllexport", r"define \1hidden", code)

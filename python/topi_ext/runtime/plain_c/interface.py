@@ -28,8 +28,9 @@ _HEADER = """\
 extern "C" {{
 #endif
 
-/* Gives 0 on success, 1 for a bad size or pointer, and 2 if memory ran out. Any number of threads
-   may call it at once. The arrays are dense and row-major, and no output overlaps another array:
+/* Gives 0 on success, 1 for a bad size or pointer, 2 if memory ran out, and 3 if this CPU lacks
+   instructions that it needs. Any number of threads may call it at once. The arrays are dense and
+   row-major, and no output overlaps another array:
 {arrays} */
 {prototype};
 

@@ -6,17 +6,21 @@
 
 #define HIDDEN __attribute__((visibility("hidden")))
 
-enum { OWN_BAD_ARGUMENT = 1, OWN_NO_MEMORY = 2, OWN_ALIGNMENT = 64, OWN_MOST_ARRAYS = 64 };
+enum { OWN_BAD_ARGUMENT = 1, OWN_NO_MEMORY = 2, OWN_OLD_CPU = 3 };
+enum { OWN_ALIGNMENT = 64, OWN_MOST_ARRAYS = 64 };
 
 /* Errors */
 
 static _Thread_local char own_message[400];
+static _Thread_local int own_status;
 
 #define OWN_REFUSE(...) (snprintf(own_message, sizeof own_message, __VA_ARGS__), OWN_BAD_ARGUMENT)
 
 const char* OWN(error)(void) { return own_message; }
 
 HIDDEN void OWN(_raise)(const char* kind, const char** parts, int32_t count) {
+  /* A kernel raises other kinds for its arguments. */
+  own_status = strcmp(kind, "RuntimeError") ? OWN_BAD_ARGUMENT : OWN_OLD_CPU;
   own_message[0] = 0;
   for (int32_t n = 0; n < count; n++)
     strncat(own_message, parts[n], sizeof own_message - 1 - strlen(own_message));
@@ -169,10 +173,10 @@ static int own_call(struct own_array* arrays, int inputs, int count) {
   }
   if (!written) return 0;
   struct own_block* mark = own_blocks;
-  own_refused_bytes = 0;
+  own_refused_bytes = 0, own_status = OWN_BAD_ARGUMENT;
   if (OWN(_kernel)(NULL, arguments, count, &result) == 0) return 0;
   own_release_since(mark);
-  if (!own_refused_bytes) return OWN_BAD_ARGUMENT;
+  if (!own_refused_bytes) return own_status;
   snprintf(own_message, sizeof own_message, "cannot allocate %llu bytes of scratch memory",
            (unsigned long long)own_refused_bytes);
   return OWN_NO_MEMORY;

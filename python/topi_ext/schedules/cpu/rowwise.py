@@ -37,7 +37,9 @@ def inlined(stages: Sequence[Formula], kept: Collection[Any]) -> list[Formula]:
     for original in list(stages):
         stage = next(stage for stage in stages if stage.buffer.same_as(original.buffer))
         readers = [other for other in stages if stage.buffer in other.sources]
-        if stage.steps or stage.buffer in kept or len(stage.loads) > _INLINED_LOADS:
+        uses = (sum(x.source.same_as(stage.buffer) for x in other.loads) for other in readers)
+        copies = len(stage.loads) * max(uses, default=1)
+        if stage.steps or stage.buffer in kept or copies > _INLINED_LOADS:
             continue
         # A value that is broadcast, like a squeeze-and-excite gate, would be computed many times.
         repeated = any(other.work > stage.work for other in readers)

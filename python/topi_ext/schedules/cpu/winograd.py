@@ -106,7 +106,9 @@ def winograd(
                 lanes,
                 (height, width, inputs),
                 lambda row, k: spread[(y * PATCH + x) * spread_stride + row * depth + k],
-                lambda panel, k, lane: panels[y * PATCH + x, first_panel(across, config) + panel, k, lane],
+                lambda panel, k, lane: panels[
+                    y * PATCH + x, first_panel(across, config) + panel, k, lane
+                ],
                 (sums, lambda row, column: (y * PATCH + x) * sums_stride + row * line + column),
             )
 
@@ -125,10 +127,14 @@ def winograd(
                 def directly(y: Expr, x: Expr) -> tirx.Stmt:
                     place = [image, tile[0] * TILE + y, tile[1] * TILE + x]
                     total = patch, (y * TILE + x) * patch_stride
-                    return _direct_sum(left, place, panels, first_panel(across, config), width, total)
+                    return _direct_sum(
+                        left, place, panels, first_panel(across, config), width, total
+                    )
 
                 sides = [span(n, TILE, size) for n, size in zip(tile, out.shape[1:3], strict=True)]
-                again = _unless_finite(patch, patch_stride, width, lanes, vectors.nest(sides, directly))
+                again = _unless_finite(
+                    patch, patch_stride, width, lanes, vectors.nest(sides, directly)
+                )
                 return ir.sequence([again, vectors.nest(sides, pixel)])
 
             transformed = _transform(
@@ -164,7 +170,9 @@ def _unless_finite(patch: Any, stride: int, width: Expr, lanes: int, body: tirx.
     def add(vector: Expr) -> tirx.Stmt:
         def corners(lane: Expr) -> tirx.Stmt:
             ends = (0, TILE - 1)
-            values = (patch[(y * TILE + x) * stride + vector * lanes + lane] for y in ends for x in ends)
+            values = (
+                patch[(y * TILE + x) * stride + vector * lanes + lane] for y in ends for x in ends
+            )
             return tirx.BufferStore(probe, sum(values, probe[lane]), [lane])
 
         return vectors.lanes_loop(lanes, corners)
@@ -181,7 +189,12 @@ def _unless_finite(patch: Any, stride: int, width: Expr, lanes: int, body: tirx.
 
 
 def _direct_sum(
-    left: Formula, pixel: Sequence[Expr], panels: Any, first: Expr, width: Expr, total: Sequence[Any]
+    left: Formula,
+    pixel: Sequence[Expr],
+    panels: Any,
+    first: Expr,
+    width: Expr,
+    total: Sequence[Any],
 ) -> tirx.Stmt:
     """One pixel's `width` channels, from panel `first` on. `total` is a buffer and an offset."""
     buffer, start = total
@@ -192,11 +205,15 @@ def _direct_sum(
             return tirx.BufferStore(buffer, value(buffer[place], first + panel, lane), [place])
 
         count = ceil_div(width, PANEL)
-        return ir.loop("panel", count, lambda n: vectors.lanes_loop(PANEL, functools.partial(store, n)))
+        return ir.loop(
+            "panel", count, lambda n: vectors.lanes_loop(PANEL, functools.partial(store, n))
+        )
 
     def step(tap: Expr, k: Expr) -> tirx.Stmt:
         def add(seen: Expr) -> tirx.Stmt:
-            return each_panel(lambda so_far, n, lane: so_far + seen * panels[PATCH * PATCH + tap, n, k, lane])
+            return each_panel(
+                lambda so_far, n, lane: so_far + seen * panels[PATCH * PATCH + tap, n, k, lane]
+            )
 
         return ir.bound("seen", [left.at([*pixel, *vectors.unravel(tap, [3, 3]), k])], add)
 

@@ -6,7 +6,7 @@ The flag is set for the whole process, so it cannot be changed for one kernel of
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,13 @@ _OPERATIONS = {tirx.Add: "add", tirx.Sub: "sub", tirx.Mul: "mul", tirx.Div: "div
 _PREFIXES = {"float32": "__f", "float64": "__d"}
 
 
-def exact(root: Any) -> Any:
+def exact(root: Any, kinds: Iterable[type] = tuple(_OPERATIONS)) -> Any:
     """An expression, statement or block with every scalar float +, -, * and / rounded once.
 
-    The result cannot be vectorised, so keep the features' own arithmetic out of `root`.
+    `kinds` limits that to some of them. The result cannot be vectorised, so keep the features' own
+    arithmetic out of `root`.
     """
-    changes = [(kind, _rounded(name)) for kind, name in _OPERATIONS.items()]
+    changes = [(kind, _rounded(_OPERATIONS[kind])) for kind in kinds]
     return tvm_ffi.structural_map(root, [*changes, (tirx.FloatImm, _whole_constant)])
 
 

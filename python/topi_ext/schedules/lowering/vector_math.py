@@ -45,7 +45,7 @@ def _calls(root: Any) -> list[tvm.ir.Call]:
 
 
 def _in_steps(store: tirx.BufferStore, lanes: tirx.For | None = None) -> tirx.Stmt:
-    """A store for each distinct function in `store`, if it has several. LLVM keeps these in registers.
+    """A store for each distinct function in `store`, if it has several. They stay in registers.
 
     TVM's code generator substitutes the value of every `Let` into those that follow it. One
     polynomial inside another would multiply their sizes.
@@ -53,7 +53,9 @@ def _in_steps(store: tirx.BufferStore, lanes: tirx.For | None = None) -> tirx.St
     arms = [call.args[1:] for call in ir.collect(store, tvm.ir.Call) if ir.is_choice(call)]
     if len(_calls(store)) < 2 or _calls([arms, [x.body for x in ir.collect(store, tirx.Let)]]):
         return store if lanes is None else lanes
-    lane, width = (lanes.loop_var, lanes.extent) if lanes is not None else (as_index(0), as_index(1))
+    lane, width = (
+        (lanes.loop_var, lanes.extent) if lanes is not None else (as_index(0), as_index(1))
+    )
     cells: dict[Any, Any] = {}
     stores = []
 

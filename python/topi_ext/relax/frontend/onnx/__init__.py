@@ -48,6 +48,6 @@ def from_onnx(
 
 
 def fed_inputs(graph: Any, named: Collection[str]) -> list[Any]:
-    """Those that a caller feeds. One that has an initializer is a constant, unless it is `named`."""
+    """Those that a caller feeds. One with an initializer is a constant, unless it is `named`."""
     constants = {tensor.name for tensor in graph.initializer} - {*named}
     return [x for x in graph.input if x.name not in constants]

@@ -51,7 +51,9 @@ def read_model(
                 outputs = [_output(graph, output.name, value) for output, value in values]
         except Exception as error:
             failure = error
-        blocks.emit_func_output(graph.finish(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)))
+        blocks.emit_func_output(
+            graph.finish(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
+        )
     if failure:
         raise failure
     if scope.refusals:
@@ -136,7 +138,9 @@ class _Scope:
         count = max((n + 1 for n, name in enumerate(proto.output) if name), default=1)
 
         def read(values: Sequence[Value] | None) -> list[Value]:
-            result = entry.read(Node(self.graph, self, proto.op_type, values, settings, count, self.opset))
+            result = entry.read(
+                Node(self.graph, self, proto.op_type, values, settings, count, self.opset)
+            )
             results = result if isinstance(result, list) else [result]
             if len(results) < count:
                 raise ValueError(f"only {len(results)} of its outputs are supported")

@@ -56,8 +56,14 @@ class Schema:
             dtype = None if value is None or isinstance(value, tuple) else dtype_of(value)
             if dtype not in self._dtypes[formal.name]:
                 raise ValueError(f"{formal.name} cannot be {dtype or 'a sequence or an optional'}")
-            if dtype and formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype:
-                raise ValueError(f"{formal.name} is {dtype}, and should be {bound[formal.type_str]}")
+            if (
+                dtype
+                and formal.is_homogeneous
+                and bound.setdefault(formal.type_str, dtype) != dtype
+            ):
+                raise ValueError(
+                    f"{formal.name} is {dtype}, and should be {bound[formal.type_str]}"
+                )
         return [bound.get(formal.type_str) for formal in self._formals(self._outputs, count)]
 
     @staticmethod

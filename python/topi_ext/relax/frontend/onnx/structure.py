@@ -28,7 +28,10 @@ def used_names(node: onnx.NodeProto) -> list[str]:
 def free_names(graph: onnx.GraphProto) -> list[str]:
     own = {x.name for x in (*graph.input, *graph.initializer)}
     own |= {name for node in graph.node for name in node.output}
-    used = [*(name for node in graph.node for name in used_names(node)), *(x.name for x in graph.output)]
+    used = [
+        *(name for node in graph.node for name in used_names(node)),
+        *(x.name for x in graph.output),
+    ]
     return [name for name in dict.fromkeys(used) if name not in own]
 
 

@@ -39,5 +39,7 @@ def _loop(node: Node) -> list[Value]:
         return [go_on, *results]
 
     count = np.array(_ENDLESS) if trips is None else shapes.scalar(graph, trips, "the trip count")
-    first = np.array(True) if condition is None else shapes.scalar(graph, condition, "the condition")
+    first = (
+        np.array(True) if condition is None else shapes.scalar(graph, condition, "the condition")
+    )
     return loops.loop(graph, count, [first, *state], list(captured.values()), iteration)[1:]

@@ -132,5 +132,7 @@ def _cast(node: Node) -> Value:
 def _dropout(node: Node) -> list[Value]:
     if any(node.constants("training_mode", 2)):
         raise ValueError("training mode is not supported")
-    masks = (expand(node.graph, np.array(True), shape_of(node.data)) for _ in range(node.outputs - 1))
+    masks = (
+        expand(node.graph, np.array(True), shape_of(node.data)) for _ in range(node.outputs - 1)
+    )
     return [node.data, *masks]

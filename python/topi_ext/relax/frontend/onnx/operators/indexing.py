@@ -57,11 +57,16 @@ def _arg_reduce(node: Node) -> Value:
 
 @reads("OneHot")
 def _one_hot(node: Node) -> Value:
-    (depth,), (off, on) = node.sizes("depth", 1, signed=False), shapes.elements(node.graph, node.inputs[2])
+    (depth,), (off, on) = (
+        node.sizes("depth", 1, signed=False),
+        shapes.elements(node.graph, node.inputs[2]),
+    )
     return indexing.one_hot(node.graph, node.data, depth, off, on, node.get("axis", -1))
 
 
 @reads("CumSum")
 def _cumsum(node: Node) -> Value:
     (axis,) = node.constants("axis", 1)
-    return indexing.cumsum(node.graph, node.data, axis, node.flag("exclusive"), node.flag("reverse"))
+    return indexing.cumsum(
+        node.graph, node.data, axis, node.flag("exclusive"), node.flag("reverse")
+    )

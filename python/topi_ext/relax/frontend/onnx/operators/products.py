@@ -48,10 +48,13 @@ def _attention(node: Node) -> list[Value]:
     query, key, value = node.inputs[:3]
     if joined := rank_of(query) == 3:
         query = attention.split_heads(graph, query, node.get("q_num_heads"))
-        key, value = (attention.split_heads(graph, x, node.get("kv_num_heads")) for x in (key, value))
+        key, value = (
+            attention.split_heads(graph, x, node.get("kv_num_heads")) for x in (key, value)
+        )
     if node.optional(4) is not None:
         key, value = (
-            shapes.concat(graph, [node.optional(place), x], 2) for place, x in ((4, key), (5, value))
+            shapes.concat(graph, [node.optional(place), x], 2)
+            for place, x in ((4, key), (5, value))
         )
     biases = _biases(node, shape_of(query)[-2], shape_of(key)[-2])
     scale, cap = node.attributes.get("scale"), node.get("softcap", 0.0)

@@ -10,7 +10,9 @@ def _operands(node: Node) -> list[Value]:
     """The data, and the scale and the zero point as they broadcast against it."""
     data, settings = wide(node.data), (node.get("axis", 1), node.get("block_size", 0))
     given = (wide(node.optional(place)) for place in (1, 2))
-    spread = (x if x is None else quantization.spread(node.graph, x, data, *settings) for x in given)
+    spread = (
+        x if x is None else quantization.spread(node.graph, x, data, *settings) for x in given
+    )
     return [data, *spread]
 
 

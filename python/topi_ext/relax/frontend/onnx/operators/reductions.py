@@ -47,7 +47,9 @@ def _softmax(node: Node) -> Value:
 @reads("LayerNormalization")
 def _layer_norm(node: Node) -> list[Value]:
     graph, epsilon = node.graph, node.get("epsilon", 1e-5)
-    result, *moments = reductions.standardise(graph, node.data, node.axis(-1), epsilon, node.outputs)
+    result, *moments = reductions.standardise(
+        graph, node.data, node.axis(-1), epsilon, node.outputs
+    )
     stash = node.dtype("stash_type", "float32")
     scaled = reductions.affine(graph, result, node.inputs[1], node.optional(2))
     return [scaled, *(cast(graph, x, stash) for x in moments)]

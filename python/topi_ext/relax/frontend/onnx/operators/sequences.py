@@ -63,7 +63,10 @@ def _concat(node: Node) -> Value:
 def _split(node: Node) -> Value:
     graph, data, given = node.graph, wide(node.data), node.optional(1)
     axis = axis_of(node.get("axis", 0), rank_of(data))
-    total, lengths = shape_of(data)[axis], [1] if given is None else node.sizes("split", 1, signed=False)
+    total, lengths = (
+        shape_of(data)[axis],
+        [1] if given is None else node.sizes("split", 1, signed=False),
+    )
     if given is None or not rank_of(given):
         (most,) = lengths
         graph.require(as_index(most) > 0, "the length of a part is {}", most)

@@ -30,14 +30,18 @@ def _constant(node: Node) -> Value:
     if len(node.attributes) != 1 or not node.attributes.keys() & {"value", *_LISTED}:
         raise ValueError("only one dense tensor of numbers is supported")
     ((name, value),) = node.attributes.items()
-    return widened(node.graph, array_of(value) if name == "value" else np.array(value, _LISTED[name]))
+    return widened(
+        node.graph, array_of(value) if name == "value" else np.array(value, _LISTED[name])
+    )
 
 
 @reads("ConstantOfShape")
 def _constant_of_shape(node: Node) -> Value:
     given = array_of(node.get("value")) if "value" in node.attributes else np.zeros(1, "float32")
     value = shapes.scalar(node.graph, wide(widened(node.graph, given)), "value")
-    return stated_as(expand(node.graph, value, node.sizes("input", 0, signed=False)), dtype_of(given))
+    return stated_as(
+        expand(node.graph, value, node.sizes("input", 0, signed=False)), dtype_of(given)
+    )
 
 
 @reads("EyeLike", typed=True)
@@ -88,7 +92,9 @@ def _unsqueeze(node: Node) -> Value:
 
 @reads("Transpose")
 def _transpose(node: Node) -> Value:
-    return shapes.transpose(node.graph, node.data, node.get("perm", range(rank_of(node.data))[::-1]))
+    return shapes.transpose(
+        node.graph, node.data, node.get("perm", range(rank_of(node.data))[::-1])
+    )
 
 
 @reads("Concat")

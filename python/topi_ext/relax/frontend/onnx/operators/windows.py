@@ -66,7 +66,11 @@ def _lp_pool(node: Node) -> Value:
 
 @reads("MaxUnpool")
 def _max_unpool(node: Node) -> Value:
-    graph, sliding, shape = node.graph, _sliding(node, node.get("kernel_shape")), shape_of(node.data)
+    graph, sliding, shape = (
+        node.graph,
+        _sliding(node, node.get("kernel_shape")),
+        shape_of(node.data),
+    )
     rank = len(sliding.kernel)
     graph.require(len(shape) == rank + 2, "a kernel of {} does not fit {}", sliding.kernel, shape)
     for n, size in enumerate(sliding.kernel):

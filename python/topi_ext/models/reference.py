@@ -1,0 +1,199 @@
+"""onnxruntime as the judge of a compiled model."""
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from topi_ext.extras import require
+from topi_ext.models import matching, samples
+from topi_ext.models.onnx import Shapes, read_model
+from topi_ext.models.samples import Feeds
+from topi_ext.models.signature import Port
+
+#: Their results have a row for each thing that they choose.
+_SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "TopK")
+#: The inputs that each of these turns into a decision.
+_DECISIONS = {
+    **dict.fromkeys(("ArgMax", "ArgMin", "Cast", "Ceil", "Floor", "Round", "TopK"), (0,)),
+    **dict.fromkeys(("Greater", "GreaterOrEqual", "Less", "LessOrEqual"), (0, 1)),
+    "NonMaxSuppression": (1, 3),
+    "QuantizeLinear": (0,),
+}
+#: The runs in which a difference must show up. One at a threshold does so in about half of them.
+_RUNS = 36
+_NOISE = "topi_ext.noise"
+
+
+class Reference:
+    def __init__(self, path_or_proto: Any, shapes: Shapes | None = None, threads: int = 0) -> None:
+        """`shapes` replace those of the file's inputs."""
+        self._onnx, self._threads = require("onnx", "onnx"), threads
+        self._model = self._onnx.ModelProto()
+        self._model.CopyFrom(read_model(path_or_proto))
+        graph = self._model.graph
+        for value in (*graph.input, *graph.output) if shapes else ():
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+        if shapes:
+            del graph.value_info[:]
+        self.names = [output.name for output in graph.output]
+        self._session = self._open(self._model)
+        self._lists = self._downstream(_SELECTIONS) & {*self.names}
+        self._tolerance = matching.TOLERANCES[self._precision()]
+
+    def _open(self, model: Any) -> Any:
+        onnxruntime = require("onnxruntime", "onnx")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = self._threads, 4
+        # Only a file can hold weights of over 2 GiB, and saving one empties the model.
+        with tempfile.TemporaryDirectory(prefix="topi-ext-") as folder:
+            path, copy = Path(folder, "model.onnx"), self._onnx.ModelProto()
+            copy.CopyFrom(model)
+            self._onnx.save(
+                copy, path, save_as_external_data=True, location="weights", size_threshold=2**16
+            )
+            with _as_refusal():
+                return onnxruntime.InferenceSession(
+                    path, options, providers=["CPUExecutionProvider"]
+                )
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        with _as_refusal():
+            return self._session.run(None, feeds)
+
+    def completed(self, inputs: Sequence[Port], given: Mapping[str, np.ndarray]) -> Feeds:
+        """`given`, with the first made-up values for the other inputs that the model accepts."""
+        failure = None
+        for feeds in samples.completed(inputs, given):
+            try:
+                self.run(feeds)
+            except ValueError as error:
+                failure = failure or error
+            else:
+                return feeds
+        raise ValueError(f"{failure}. Give inputs that suit the model with --inputs.")
+
+    def disagreement(self, feeds: Mapping[str, np.ndarray], actual: matching.Outputs) -> str | None:
+        """What is wrong with a model's outputs for `feeds`, or None."""
+        alternatives = functools.partial(self._alternatives, feeds)
+        settings = self.names, self._lists, self._tolerance, alternatives
+        return matching.disagreement(actual, self.run(feeds), *settings)
+
+    def _precision(self) -> str:
+        graph, types = self._model.graph, self._onnx.TensorProto
+        used = {x.data_type for x in graph.initializer}
+        used |= {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
+        used |= {x.i for node in graph.node for x in node.attribute if x.name == "to"}
+        narrow = {types.BFLOAT16: "bfloat16", types.FLOAT16: "float16"}
+        return next((name for code, name in narrow.items() if code in used), "float32")
+
+    @functools.cached_property
+    def _flat(self) -> Any:
+        """The model with its nodes in order, and those of its functions among them."""
+        from topi_ext.relax.frontend.onnx.structure import in_order
+
+        model = self._onnx.ModelProto()
+        model.CopyFrom(self._model)
+        if model.functions:
+            model = require("onnx.inliner", "onnx").inline_local_functions(model)
+        nodes = in_order(list(model.graph.node))
+        del model.graph.node[:]
+        model.graph.node.extend(nodes)
+        return model
+
+    def _downstream(self, operators: Sequence[str], names: Sequence[str] = ()) -> set[str]:
+        """The values whose elements depend on these operators' results, or on `names`."""
+        from topi_ext.relax.frontend.onnx.structure import every_node, used_names
+
+        found = {*names}
+        for node in self._flat.graph.node:
+            starts = any(part.op_type in operators for part in every_node([node]))
+            follows = node.op_type not in ("Shape", "Size") and found & {*used_names(node)}
+            found |= {*node.output} if starts or follows else set()
+        return found
+
+    def _alternatives(self, feeds: Mapping[str, np.ndarray]) -> Iterator[matching.Outputs]:
+        """The outputs when images change in their last bits, and each decision's input a little."""
+        random, session = np.random.default_rng(0), self._noisy
+        for run in range(_RUNS):
+            nudged = {
+                name: (x + (np.abs(x) + 1e-2) * random.uniform(-1e-6, 1e-6, x.shape)).astype(
+                    x.dtype
+                )
+                for name, x in feeds.items()
+                if x.dtype.kind == "f" and x.ndim > 2
+            }
+            size = np.array(self._tolerance.scores / 2 / 8 ** (run % 3), np.float32)
+            with contextlib.suppress(ValueError), _as_refusal():
+                yield session.run(None, {**feeds, **nudged, _NOISE: size})
+
+    @functools.cached_property
+    def _noisy(self) -> Any:
+        onnx, helper = self._onnx, self._onnx.helper
+        model = onnx.ModelProto()
+        model.CopyFrom(self._flat)
+        graph, kinds = model.graph, self._float_types()
+        from_data = self._downstream((), [x.name for x in self._session.get_inputs()])
+        nodes = []
+        for node in graph.node:
+            rounds = node.op_type != "Cast" or kinds.get(node.output[0]) is None
+            for place in _DECISIONS.get(node.op_type, ()) if rounds else ():
+                name = node.input[place] if place < len(node.input) else ""
+                # NMS's overlaps are hidden inside it, so their threshold moves instead.
+                if name in kinds and (name in from_data or node.op_type == "NonMaxSuppression"):
+                    nodes += self._noise(name, kinds[name], len(nodes))
+                    node.input[place] = nodes[-1].output[0]
+            nodes.append(node)
+        del graph.node[:]
+        graph.node.extend(nodes)
+        graph.input.append(helper.make_tensor_value_info(_NOISE, onnx.TensorProto.FLOAT, []))
+        return self._open(model)
+
+    def _float_types(self) -> dict[str, int]:
+        onnx, bare = self._onnx, self._onnx.ModelProto()
+        bare.CopyFrom(self._flat)
+        for tensor in (x for x in bare.graph.initializer if len(x.raw_data) > 2**12):
+            tensor.ClearField("raw_data")
+        graph = onnx.shape_inference.infer_shapes(bare).graph
+        values = (*graph.input, *graph.value_info, *graph.output)
+        kinds = {x.name: x.type.tensor_type.elem_type for x in values}
+        kinds |= {x.name: x.data_type for x in graph.initializer}
+        floats = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE
+        return {name: kind for name, kind in kinds.items() if kind in floats}
+
+    def _noise(self, name: str, kind: int, seed: int) -> list[Any]:
+        """Nodes for x + (|x| + 0.1) * noise * uniform(-1, 1). What is exactly 0 stays so."""
+        nodes: list[Any] = []
+
+        def add(operator: str, *inputs: str, **attributes: Any) -> str:
+            output = f"{_NOISE}.{seed}.{len(nodes)}"
+            nodes.append(self._onnx.helper.make_node(operator, inputs, [output], **attributes))
+            return output
+
+        def constant(value: float) -> str:
+            return add(
+                "Constant", value=self._onnx.numpy_helper.from_array(np.array(value, "float32"))
+            )
+
+        x = add("Cast", name, to=self._onnx.TensorProto.FLOAT)
+        size = add("Abs", x)
+        size = add(
+            "Min", add("Add", size, constant(0.1)), add("Mul", size, constant(1e30)), constant(1e30)
+        )
+        shake = add("Mul", add("RandomUniformLike", x, low=-1.0, seed=float(seed + 1)), _NOISE)
+        add("Cast", add("Add", x, add("Mul", size, shake)), to=kind)
+        return nodes
+
+
+@contextlib.contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors have no class in common.
+        cause = " ".join(str(error).split())[:400]
+        raise ValueError(f"onnxruntime cannot run the model: {cause}") from error
