@@ -29,7 +29,7 @@ def case(
     feeds = (
         reference.completed(ports, given) if reference else next(samples.completed(ports, given))
     )
-    check = reference and functools.partial(_check, reference, feeds)
+    check = functools.partial(_check, reference, feeds) if reference else None
     contenders = [Contender("topi-ext", functools.partial(model.run, None, feeds), check, "ours")]
     if reference:
         contenders.append(Contender("onnxruntime", functools.partial(reference.run, feeds), None))

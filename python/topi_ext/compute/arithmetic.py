@@ -21,6 +21,32 @@ def real(value: Expr) -> Expr:
     return value.astype("float32")
 
 
+def constant(size: Expr) -> int | None:
+    return int(size) if isinstance(size, int | tirx.IntImm) else None
+
+
+def ceil_div(count: Expr, size: Expr) -> Expr:
+    """For a `count` that is not negative."""
+    if constant(count) is not None and constant(size) is not None:
+        return -(-int(count) // int(size))
+    return tirx.truncdiv(as_index(count) + (size - 1), as_index(size))
+
+
+def unravel(number: Expr, shape: Sequence[Expr]) -> list[Expr]:
+    """The place of element `number`, which is not negative, in a row-major array."""
+    place: list[Expr] = []
+    for axis in reversed(range(len(shape))):
+        size = as_index(shape[axis])
+        if constant(size) == 1:
+            place.append(as_index(0))
+        elif all(constant(outer) == 1 for outer in shape[:axis]):
+            place.append(number)
+        else:
+            place.append(tirx.truncmod(number, size))
+            number = tirx.truncdiv(number, size)
+    return place[::-1]
+
+
 def clamp(value: Expr, low: Expr, high: Expr) -> Expr:
     return te.min(te.max(value, low), high)
 

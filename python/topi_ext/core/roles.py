@@ -59,9 +59,9 @@ class Role(str, enum.Enum):
     #: NMS: the boxes or the sort keys, with a row for each list.
     CANDIDATES = "candidates"
 
-    #: A matrix product. LEFT is (*batch, *rows, *depth), and PRODUCT is (*batch, *rows, column).
-    #: PANELS is the right operand as (*batch, column // 16, depth, 16), padded with zeros.
-    LEFT = "left"
+    #: A matrix product. LHS is (*batch, *rows, *depth), and PRODUCT is (*batch, *rows, column).
+    #: PANELS is the rhs as (*batch, column // 16, depth, 16), padded with zeros.
+    LHS = "left"  # Saved modules hold this word.
     PANELS = "panels"
     PRODUCT = "product"
 

@@ -5,7 +5,7 @@ row by row. Either may differ only where the expected outputs change under round
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,16 +61,13 @@ def disagreement(
         ),
     ]
     # Each alternative takes a run of the engine, so they are drawn only while a fault stands.
-    for other in itertools.chain([None], _lazily(alternatives)):
-        for judge in judges if other is not None else ():
+    faulty = [judge for judge in judges if judge.fault()]
+    for other in alternatives() if faulty else ():
+        for judge in faulty:
             judge.allow(other)
-        if not (judges := [judge for judge in judges if judge.fault()]):
-            return None
-    return judges[0].fault()
-
-
-def _lazily(make: Callable[[], Iterable[Outputs]]) -> Iterator[Outputs]:
-    yield from make()
+        if not (faulty := [judge for judge in faulty if judge.fault()]):
+            break
+    return faulty[0].fault() if faulty else None
 
 
 def _other_shape(name: str, a: np.ndarray, b: np.ndarray) -> str:
@@ -196,7 +193,8 @@ class _Detections:
         self._swapped = {(a, b) for a, b in itertools.pairwise(kept) if a > b}
 
     def _fits(self, a: np.ndarray, b: np.ndarray) -> bool:
-        return np.array_equal(*(np.delete(x.shape, self._group.axis) for x in (a, b)))
+        axis = self._group.axis
+        return np.array_equal(np.delete(a.shape, axis), np.delete(b.shape, axis))
 
     def _parts(self, outputs: Outputs) -> list[np.ndarray]:
         """Each output with a row for each detection, after a column for its image."""

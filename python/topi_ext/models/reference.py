@@ -139,7 +139,7 @@ class Reference:
         model.CopyFrom(self._flat)
         graph, kinds = model.graph, self._float_types()
         from_data = self._downstream((), [x.name for x in self._session.get_inputs()])
-        nodes = []
+        nodes: list[Any] = []
         for node in graph.node:
             rounds = node.op_type != "Cast" or kinds.get(node.output[0]) is None
             for place in _DECISIONS.get(node.op_type, ()) if rounds else ():

@@ -15,7 +15,7 @@ from topi_ext.schedules.kernel import Kernel
 #: Schedules keep these stages in registers, or a small tile of them.
 _NEVER_WHOLE = (
     *(Role.TOTAL, Role.POOLED, Role.INCOMING, Role.GATHERED, Role.MAXIMUM),
-    *(Role.STRETCHED, Role.LEFT),
+    *(Role.STRETCHED, Role.LHS),
 )
 _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     tirx.Add: operator.add,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import tvm
@@ -21,6 +21,8 @@ from topi_ext.schedules.stage import Stage
 
 #: A size that is known only at run time is taken to be about this.
 UNKNOWN_SIZE = 64
+#: Inlining doubles an expression at each value that is used twice; this stops the doubling.
+_INLINED_LOADS = 48
 _REDUCERS = {tirx.Add: "sum", tirx.Mul: "prod", tirx.Max: "max", tirx.Min: "min"}
 
 
@@ -109,6 +111,24 @@ class Formula:
 
         notes = self.facts.annotation() if self.facts.role else None
         return te.compute(self.shape, element, self.buffer.name, attrs=notes)
+
+
+def inlined(stages: Sequence[Formula], kept: Collection[Any]) -> list[Formula]:
+    """`stages`, less those that are better computed where they are read."""
+    stages = list(stages)
+    for original in list(stages):
+        stage = next(stage for stage in stages if stage.buffer.same_as(original.buffer))
+        readers = [other for other in stages if stage.buffer in other.sources]
+        uses = (sum(x.source.same_as(stage.buffer) for x in other.loads) for other in readers)
+        copies = len(stage.loads) * max(uses, default=1)
+        if stage.steps or stage.buffer in kept or copies > _INLINED_LOADS:
+            continue
+        # A value that is broadcast, like a squeeze-and-excite gate, would be computed many times.
+        repeated = any(other.work > stage.work for other in readers)
+        repeated |= any(other.steps for other in readers) and len(readers) > 1
+        if stage.moved is not None or not repeated:
+            stages = [other.inlining([stage]) for other in stages if other is not stage]
+    return stages
 
 
 def volume(sizes: Iterable[Expr]) -> int:

@@ -148,7 +148,7 @@ def test_made_up_inputs_suit_their_dtypes():
         Port("image", ["n", "h", "w", 3], "uint8"),
         Port("sizes", ["n", 2], "int64"),
         Port("pixel_mask", ["n", "h", "w"], "int64"),
-        Port("keep", [50], "bool"),
+        Port("keep", [30], "bool"),
         Port("half", [1, "c", 8, 8], "float16"),
     ]
     feeds = next(samples.completed(ports, {}))

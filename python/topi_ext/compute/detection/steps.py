@@ -5,14 +5,14 @@ They are plain serial loops, right as they stand. Marks tell a schedule which ma
 
 from __future__ import annotations
 
-import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.program import Loop, Program
 from topi_ext.core.spec import Spec, as_index
 
 #: The outermost loop of a stage. Its turns share nothing.
@@ -42,58 +42,14 @@ class Purpose(NamedTuple):
         return Purpose(name, dict(zip(buffers + sizes, values, strict=True)), settings)
 
 
-class Steps:
-    """Collects statements. Each `with` opens a loop or a branch."""
+def each(program: Program, name: str, extent: Expr, *marks: str, start: Expr = 0) -> Loop:
+    """A loop whose iterations are independent."""
+    return program.loop(name, extent, EACH_KEY, *marks, start=start)
 
-    def __init__(self) -> None:
-        self.statements: list[tirx.Stmt] = []
 
-    def store(self, buffer: Any, index: Sequence[Expr], value: Expr) -> None:
-        value = as_index(value).astype(buffer.dtype) if isinstance(value, int) else value
-        self.statements.append(tirx.BufferStore(buffer, value, [*map(as_index, index)]))
-
-    def variable(self, name: str, value: Expr) -> Expr:
-        """A scalar that holds `value` as it is now, until `assign` changes it."""
-        value = as_index(value) if isinstance(value, int) else value
-        cell = tirx.decl_buffer((1,), value.ty.dtype, name, scope="local")
-        self.statements.append(tirx.AllocBuffer(cell))
-        self.store(cell, [0], value)
-        return cell[as_index(0)]
-
-    def let(self, value: Expr) -> Expr:
-        """`variable`, for a value that needs no name."""
-        return self.variable("x", value)
-
-    def assign(self, variable: Expr, value: Expr) -> None:
-        self.store(variable.source, [0], value)
-
-    @contextlib.contextmanager
-    def loop(self, name: str, extent: Expr, *marks: str, start: Expr = 0) -> Iterator[Expr]:
-        var, notes = tirx.Var(name, "int64"), dict.fromkeys(marks, 1)
-        bounds = as_index(start), as_index(extent)
-        with self.inside(
-            lambda body: tirx.For(var, *bounds, tirx.ForKind.SERIAL, body, None, notes)
-        ):
-            yield var
-
+class Steps(Program):
     def each(self, name: str, extent: Expr, *marks: str, start: Expr = 0) -> Any:
-        return self.loop(name, extent, EACH_KEY, *marks, start=start)
-
-    def repeat_while(self, condition: Expr) -> Any:
-        return self.inside(lambda body: tirx.While(condition, body))
-
-    def when(self, condition: Expr) -> Any:
-        return self.inside(lambda body: tirx.IfThenElse(condition, body, None))
-
-    @contextlib.contextmanager
-    def inside(self, wrap: Callable[[tirx.Stmt], tirx.Stmt]) -> Iterator[None]:
-        outside, self.statements = self.statements, []
-        yield
-        self.statements = [*outside, wrap(self.body)]
-
-    @property
-    def body(self) -> tirx.Stmt:
-        return self.statements[0] if len(self.statements) == 1 else tirx.SeqStmt(self.statements)
+        return each(self, name, extent, *marks, start=start)
 
 
 def stepwise(

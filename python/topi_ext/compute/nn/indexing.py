@@ -36,15 +36,6 @@ def ravel(index: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     return flat
 
 
-def unravel(flat: Expr, shape: Sequence[Expr]) -> list[Expr]:
-    """The place of element number `flat` in a row-major array. No size may be zero."""
-    place = []
-    for size in reversed(list(shape)[1:]):
-        flat, rest = flat // as_index(size), flat % as_index(size)
-        place.append(rest)
-    return [flat, *reversed(place)] if len(shape) else []
-
-
 def wrapped(index: Expr, size: Expr) -> Expr:
     """An index that may count from the end. One that is out of range is cut to the range."""
     if isinstance(index, tirx.IntImm):

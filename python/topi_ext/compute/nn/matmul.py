@@ -48,7 +48,7 @@ def product(
 ) -> te.Tensor:
     """`left(*row, *k)` times `panels`. `rows` starts with the batch axes of `panels`."""
     batch = panels.ndim - 3
-    matrix = stage(Role.LEFT, (*rows, *depth), lambda *index: left(*index))
+    matrix = stage(Role.LHS, (*rows, *depth), lambda *index: left(*index))
     steps = [te.reduce_axis((as_index(0), as_index(size)), "k") for size in depth]
 
     def element(*index: Expr) -> Expr:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, unravel
 from topi_ext.compute.nn import elementwise
-from topi_ext.compute.nn.indexing import compute, ravel, replaced, unravel
+from topi_ext.compute.nn.indexing import compute, ravel, replaced
 from topi_ext.core.spec import as_index
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr, clamp_index
+from topi_ext.compute.arithmetic import Expr, clamp_index, unravel
 from topi_ext.compute.detection.ranking import DROPPED, candidate, dropped, rank, score_key
 from topi_ext.compute.detection.steps import FINAL_KEY, Steps, stepwise
 from topi_ext.compute.nn.elementwise import cast
-from topi_ext.compute.nn.indexing import choose, compute, is_one, ravel, replaced, unravel, wrapped
+from topi_ext.compute.nn.indexing import choose, compute, is_one, ravel, replaced, wrapped
 from topi_ext.core.spec import Spec, as_index
 
 #: From a source's index and the buffer of indices, the index that it is written to.

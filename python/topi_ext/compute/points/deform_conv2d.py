@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr, clamp_index, float_bits, rounded
+from topi_ext.compute.arithmetic import Expr, clamp_index, float_bits, rounded, unravel
 from topi_ext.compute.nn import matmul
-from topi_ext.compute.nn.indexing import unravel
 from topi_ext.compute.sampling import points, taps
 from topi_ext.compute.sampling.pooling import accumulator
 from topi_ext.compute.sampling.taps import like

@@ -8,9 +8,9 @@ from typing import Any
 
 from tvm import te
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, unravel
 from topi_ext.compute.nn import matmul
-from topi_ext.compute.nn.indexing import ravel, unravel
+from topi_ext.compute.nn.indexing import ravel
 from topi_ext.compute.points.deform_conv2d import Channels, DeformConv2d
 from topi_ext.compute.sampling import points
 from topi_ext.compute.sampling.gradient import PointGradient

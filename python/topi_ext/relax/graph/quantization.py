@@ -3,7 +3,6 @@
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 
 from topi_ext.compute.nn import indexing
 from topi_ext.compute.nn.indexing import replaced
@@ -73,6 +72,6 @@ def quantize_dynamically(graph: GraphBuilder, data: Value) -> list[Value]:
     low = clip(graph, reduce(graph, data, "min", axes, False), None, 0)
     high = clip(graph, reduce(graph, data, "max", axes, False), 0, None)
     scale = apply(graph, "divide", apply(graph, "subtract", high, low), 255)
-    scale = apply(graph, "where", apply(graph, "equal", high, low), np.float32(1)[...], scale)
+    scale = apply(graph, "where", apply(graph, "equal", high, low), 1, scale)
     zero_point = quantize(graph, apply(graph, "negative", low), scale, None, "uint8")
     return [quantize(graph, data, scale, zero_point, "uint8"), scale, zero_point]

@@ -43,7 +43,7 @@ def nms_by_class(
     """`multiclass_nms`, cut to its true length. Each limit may be None, a constant or computed."""
     given = {"iou_threshold": iou_threshold, "score_threshold": score_threshold, "max_output": most}
     limits = [
-        np.float32([default])
+        np.array([default], "float32")
         if limit is None
         else convert(graph, graph.reshape(shapes.scalar(graph, limit, name), [1]), "float32")
         for (name, limit), default in zip(given.items(), (0, math.nan, 0), strict=True)

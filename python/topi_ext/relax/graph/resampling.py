@@ -37,7 +37,7 @@ def by_scale(graph: GraphBuilder, size: Any, scale: Value) -> Axis:
     graph.check(scale, lambda x: tirx.all(x > 0, x < _LARGEST_SCALE), message)
     if not isinstance(scale, np.ndarray):
         product = mapped(graph, "length", lambda x: as_index(real(size) * x), scale)
-        return Axis(*graph.integers(product, signed=False), graph.tensor(scale))
+        return Axis(graph.integers(product, signed=False)[0], graph.tensor(scale))
     if isinstance(size, int):
         length = int(np.float32(size) * scale)
     else:

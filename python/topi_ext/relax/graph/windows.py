@@ -210,11 +210,13 @@ def deform_conv(
     images, plane = shape_of(data)[0], [w.count for w in windows(graph, data, sliding)]
     offset = conform(graph, offset, [images, 2 * shifts, *plane], "offset")
     mask = mask if mask is None else conform(graph, mask, [images, shifts, *plane], "mask")
-    *tensors, mask = (
+    data, offset, weight, bias, mask = (
         x if x is None else graph.tensor(x) for x in (data, offset, weight, bias, mask)
     )
-    moves = sliding.strides, sliding.pads, sliding.dilations
-    return emitters.deform_conv2d(*tensors, *moves, mask, dialect=dialect)
+    strides, pads, dilations = sliding.strides, sliding.pads, sliding.dilations
+    return emitters.deform_conv2d(
+        data, offset, weight, bias, strides, pads, dilations, mask, dialect=dialect
+    )
 
 
 def pool(graph: GraphBuilder, data: Value, sliding: Sliding, kind: str) -> Value:

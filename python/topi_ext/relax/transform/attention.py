@@ -28,7 +28,7 @@ from topi_ext.relax.transform.rewrite import Graph, axis_order, operator_name, s
 _MOST_TRACED = 2**25
 
 #: A level's map and its grid.
-_Level = Sequence[ir.Expr]
+_Level = list[ir.Expr]
 
 
 def fuse_attention(graph: Graph, call: ir.Expr) -> ir.Expr | None:
@@ -50,11 +50,11 @@ def fuse_attention(graph: Graph, call: ir.Expr) -> ir.Expr | None:
 def _levels(graph: Graph, samples: ir.Expr) -> list[_Level]:
     """The grid samples whose points, one after another, are the last axis of `samples`."""
 
-    def source(value: ir.Expr) -> ir.Expr | None:
+    def source(value: ir.Expr) -> ir.Expr:
         while (inner := _same_elements(graph, value)) is not None:
             kept = len(sizes(inner)) >= 4 and same_shape(shape_of(inner)[:3], shape_of(value)[:3])
             if graph.producer(value, "reshape") is not None and not kept:
-                return None
+                break
             value = inner
         return graph.source(value)
 
@@ -74,7 +74,7 @@ def _same_elements(graph: Graph, value: ir.Expr) -> ir.Expr | None:
     return call.args[1].fields[0] if is_copy else None
 
 
-def _is_level(graph: Graph, call: ir.Expr | None) -> bool:
+def _is_level(graph: Graph, call: ir.Expr) -> bool:
     operator = graph.operator(call)
     if not isinstance(operator, GridSample) or operator != GridSample(dialect=operator.dialect):
         return False
@@ -154,5 +154,5 @@ def _traced(graph: Graph, value: ir.Expr) -> tuple[ir.Expr, np.ndarray | None]:
     if places is None:
         return root, None
     if moves:
-        return root, (evaluate(graph.kernel(call), [places]) or [None])[0]
+        return root, next(iter(evaluate(graph.kernel(call), [places]) or ()), None)
     return root, places.reshape(shape) if name == "reshape" else places.transpose(axis_order(call))

@@ -52,11 +52,11 @@ def fold_constants(graph: Graph, call: ir.Expr) -> ir.Expr | None:
         return relax.Tuple(results) if len(results) > 1 else next(iter(results), None)
     if name in _RESHAPES:
         known = len(shape := sizes(call)) == rank(call) and None not in shape
-        return constant(arrays[0].reshape(shape)) if known else None
+        return constant(arrays[0].reshape([size or 0 for size in shape])) if known else None
     if name == "permute_dims":
         return constant(arrays[0].transpose(axis_order(call)))
     result = (
-        convert(builder, *arrays, dtype(call))
+        convert(builder, arrays[0], dtype(call))
         if name == "astype"
         else apply(builder, name, *arrays)
     )

@@ -121,7 +121,13 @@ class _Block:
         func, stages = parsed.get(call.args[0], (None, None))
         arguments = [*call.args[1].fields, binding.var]
         bound = stages and bound_stages(func, stages, arguments, self._buffer)
-        return _Layer([call.args[0].name_hint.rstrip("0123456789")], bound) if bound else None
+        if not bound:
+            return None
+        layer = _Layer([call.args[0].name_hint.rstrip("0123456789")], bound)
+        # An operand that it never reads may be dropped, and must then leave the call.
+        tensors = {self._buffer(x) for x in arguments[:-1] if not ir.is_prim_expr(x)}
+        layer.changed = tensors != {*layer.sources}
+        return layer
 
     def _inline_views(self) -> None:
         views: dict[Any, Formula] = {}

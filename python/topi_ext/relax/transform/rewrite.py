@@ -44,7 +44,7 @@ class Graph:
         source = self.source(expr)
         return source if operator_name(source) == name else None
 
-    def kernel(self, call: ir.Expr | None) -> tirx.PrimFunc | None:
+    def kernel(self, call: ir.Expr) -> tirx.PrimFunc | None:
         """The function that `call` calls, if it is a `call_tir`."""
         return self.builder.get()[call.args[0]] if operator_name(call) == "call_tir" else None
 
@@ -53,7 +53,7 @@ class Graph:
         func = self.kernel(call)
         return (formulas(func) or []) if func is not None and is_fusible(func) else []
 
-    def operator(self, call: ir.Expr | None) -> Operator | None:
+    def operator(self, call: ir.Expr) -> Operator | None:
         """The operator of ours that `call` calls, if it is not yet scheduled."""
         func = self.kernel(call)
         if func is None or not func.attrs.get(EMITTED_KEY) or func.attrs.get("tirx.is_scheduled"):
@@ -83,7 +83,7 @@ class Graph:
 Rule = Callable[[Graph, ir.Expr], ir.Expr | None]
 
 
-def operator_name(expr: ir.Expr | None) -> str:
+def operator_name(expr: ir.Expr) -> str:
     """Such as "nn.conv2d"; empty for anything but a call to an operator."""
     if isinstance(expr, ir.Call) and isinstance(expr.op, ir.Op):
         return expr.op.name.removeprefix("relax.")

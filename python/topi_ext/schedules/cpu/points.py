@@ -17,6 +17,7 @@ from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr, has_weight
 from topi_ext.compute.nn.indexing import ravel
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine, stagewise, vectors
 from topi_ext.schedules.cpu.planes import repack
@@ -244,10 +245,11 @@ class _Blocks:
             parts = vectors.nest([*extents[:-1], ceil_div(extents[-1], self.room)], part)
             return tirx.IfThenElse(math.prod(extents) <= self.room, whole(), parts)
 
-        zero = tirx.const(0, self.dtype)
+        zero, program = tirx.const(0, self.dtype), Program()
+        vectors.store_along(program, channel, count, zero, self.lanes, sums, [slot, channel])
         return ir.sequence(
             [
-                vectors.store_along(channel, 0, count, zero, self.lanes, sums, [slot, channel]),
+                program.body,
                 ir.bound(
                     "samples",
                     [ir.substitute(extent, known) for _, extent in gather.samples],

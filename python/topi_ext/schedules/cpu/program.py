@@ -15,9 +15,6 @@ from topi_ext.schedules.lowering.ir import constant
 
 
 class Program(Steps):
-    def add(self, statement: tirx.Stmt) -> None:
-        self.statements.append(statement)
-
     def allocate(self, name: str, shape: Sequence[Expr], dtype: str) -> Any:
         """TVM moves it to the top of its thread, so `shape` may use only the kernel's sizes."""
         buffer = scratch(name, shape, dtype)

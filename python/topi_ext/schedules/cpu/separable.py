@@ -13,8 +13,7 @@ from typing import Any
 from tvm import s_tir, te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
-from topi_ext.compute.nn.indexing import unravel
+from topi_ext.compute.arithmetic import Expr, unravel
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine, stagewise, vectors

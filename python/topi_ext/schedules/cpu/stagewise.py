@@ -9,6 +9,7 @@ from tvm import s_tir, tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Facts, Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine, matmul, tiling, vectors
@@ -21,6 +22,7 @@ from topi_ext.schedules.lowering.bfloat16 import widened_in_binds
 from topi_ext.schedules.lowering.flat import finish, flatten
 from topi_ext.schedules.lowering.sharing import shared, shared_in_stores
 from topi_ext.schedules.points import Scatter, in_place
+from topi_ext.schedules.product import Product
 from topi_ext.schedules.rule import Rule
 from topi_ext.schedules.stage import Stage
 
@@ -48,7 +50,7 @@ def scheduled(
 ) -> tirx.PrimFunc:
     """`own` has the statements of some stages, with None for one that needs none."""
     nests = dict(zip(kernel.stages, ir.nests(kernel.func), strict=True))
-    lefts = {stage.buffer: formula_of(nests[stage]) for stage in kernel.having(Role.LEFT)}
+    lefts = {stage.buffer: formula_of(nests[stage]) for stage in kernel.having(Role.LHS)}
     lanes = machine.vector_lanes(target, "float32")
     # A map that is already as the stage would make it is read where it lies.
     views = {
@@ -65,7 +67,7 @@ def scheduled(
             return _scatter(scatter, config.channels, lanes)
         if role is None:
             return nest
-        if stage.buffer in views or (role == Role.LEFT and stage.dtype == "float32"):
+        if stage.buffer in views or (role == Role.LHS and stage.dtype == "float32"):
             return None
         if stage.facts.planar and isinstance(stage.shape[3], int):
             return repack(
@@ -74,9 +76,8 @@ def scheduled(
         formula: Any = formula_of(nest)
         if role == Role.PRODUCT and stage.dtype == "float32":
             left: Any = next(lefts[source] for source in formula.sources if source in lefts)
-            return matmul.matmul(
-                left, formula, formula, target, matmul.tiling(formula, target, config)
-            )
+            product = Product(left, formula, formula)
+            return matmul.matmul(product, target, matmul.tiling(product, target, config))
         if role == Role.DOTS:
             return _dots(formula, lanes)
         return shared_in_stores(rowwise([formula], {stage.buffer}, lanes))
@@ -111,7 +112,8 @@ def _dots(stage: Formula, lanes: int) -> tirx.Stmt:
             return tirx.BufferLoad(load.source, [image, names[ir.key(place)], *rest])
 
         plain = ir.rewrite(term, tvm.ir.TensorLoad, read)
-        return reduce_along_steps(stage, plain, lanes, stage.buffer, stage.axes)
+        reduce_along_steps(program := Program(), stage, plain, lanes, stage.buffer, stage.axes)
+        return program.body
 
     zero = tirx.BufferStore(stage.buffer, stage.init, stage.axes)
     element = shared(

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tvm import te
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.nn.matmul import PANEL
+from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine
 from topi_ext.schedules.lowering import ir
 
@@ -36,7 +38,7 @@ class Tiling:
     #: The tile that is summed in registers.
     tile_rows: int
     tile_columns: int
-    #: A task's share of the result, in whole tiles. With `depth`, it should fit the L2 cache.
+    #: A task's block of the result, in whole tiles. With `depth`, it should fit the L2 cache.
     rows: int
     columns: int
     #: The most terms of a sum that are copied at a time.
@@ -102,3 +104,16 @@ def fit(
     )
     a, b = min(shares, key=time)
     return Tiling(height, width, a * height, b * width, config.depth)
+
+
+def span(number: Expr, size: int, extent: Expr) -> Expr:
+    """The length of piece `number` when `extent` is cut into pieces of `size`."""
+    known = ir.constant(extent)
+    if known is not None and (known <= size or not known % size):
+        return as_index(min(known, size))
+    return te.min(extent - number * size, size)
+
+
+def odd_lines(floats: int) -> int:
+    """Rows that are an odd number of cache lines apart never fall in the same set."""
+    return (math.ceil(floats / PANEL) | 1) * PANEL

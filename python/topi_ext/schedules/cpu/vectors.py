@@ -1,13 +1,14 @@
 """The innermost loop of a layer: along one axis, in vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant, unravel  # noqa: F401
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.guards import conjuncts, loop_bound
@@ -19,9 +20,6 @@ _VECTOR_FUNCTIONS = {
 }
 #: A loop is cut into at most 2 to the power of this many parts, and a concat into one more.
 _MOST_CUTS = 8
-
-#: Computes `value` for `width` neighbours from `start` on.
-Emit = Callable[[Expr, Expr, int], tirx.Stmt]
 
 
 def is_vectorizable(value: Expr, var: Any) -> bool:
@@ -40,63 +38,63 @@ def lanes_loop(width: int, body: Callable[[Expr], tirx.Stmt]) -> tirx.Stmt:
 
 
 def store_along(
-    var: Any, start: Expr, stop: Expr, value: Expr, lanes: int, buffer: Any, index: Sequence[Expr]
-) -> tirx.Stmt:
-    """`buffer[index] = value` for `var` from `start` to `stop`."""
-
-    def emit(part: Expr, first: Expr, width: int) -> tirx.Stmt:
-        store = tirx.BufferStore(buffer, part, [*map(as_index, index)])
-        return lanes_loop(width, lambda lane: ir.substitute(store, {var: first + lane}))
-
-    return along(var, start, stop, value, lanes, emit)
+    program: Program,
+    var: Any,
+    length: Expr,
+    value: Expr,
+    lanes: int,
+    buffer: Any,
+    index: Sequence[Expr],
+) -> None:
+    """`buffer[index] = value` for `var` from 0 to `length`."""
+    for part, first, width in along(program, var, 0, length, value, lanes):
+        with program.lanes(width) as lane:
+            store = tirx.BufferStore(buffer, part, [*map(as_index, index)])
+            program.add(ir.substitute(store, {var: first + lane}))
 
 
 def along(
+    program: Program,
     var: Any,
     start: Expr,
     stop: Expr,
     value: Expr,
     lanes: int,
-    emit: Emit,
     inner: Sequence[Any] = (),
     cuts: int = _MOST_CUTS,
-) -> tirx.Stmt:
+) -> Iterator[tuple[Expr, Expr, int]]:
     """Loops over `var`, cut wherever a condition on it changes: a concat then has no branch.
 
-    `inner` are the variables of any loops that `emit` makes.
+    Inside each loop it yields what `value` is there, and the first and the count of the neighbours
+    to compute. `inner` are the variables of any loops that the caller then opens.
     """
     start, stop = as_index(start), as_index(stop)
-    if (ir.constant(stop - start) or 1) < 0 or ir.constant(stop - start) == 0:
-        return tirx.Evaluate(0)
+    length = constant(stop - start)
+    if length is not None and length <= 0:
+        return
     tests = [test for condition in reversed(ir.conditions(value)) for test in conjuncts(condition)]
     varying = [test for test in tests if ir.mentions(test, var)]
     for test in varying if cuts else ():
         edge = None if any(ir.mentions(test, other) for other in inner) else loop_bound(test, var)
         if edge and not ir.collect(test, tvm.ir.TensorLoad):
-            middle = te.min(te.max(edge[1], start), stop)
+            middle = program.bind("edge", te.min(te.max(edge[1], start), stop))
             # Both parts of a pad may have further cuts, and only one part of a concat.
             left = cuts - 1 if len(tests) == len(ir.conditions(value)) else cuts // 2
-
-            def parts(
-                middle: Expr, test: Expr = test, before: bool = edge[0] == "to", left: int = left
-            ) -> tirx.Stmt:
-                halves = ((start, middle, before), (middle, stop, not before))
-                return ir.sequence(
-                    along(var, a, b, _assuming(value, test, holds), lanes, emit, inner, left)
-                    for a, b, holds in halves
-                )
-
-            return ir.bound("edge", [middle], parts)
+            for a, b, holds in ((start, middle, edge[0] == "to"), (middle, stop, edge[0] != "to")):
+                part = _assuming(value, test, holds)
+                yield from along(program, var, a, b, part, lanes, inner, left)
+            return
     width = lanes if not varying and is_vectorizable(value, var) else 1
-    whole, length = tirx.truncdiv(stop - start, as_index(width)), ir.constant(stop - start)
-    main = ir.loop("n", whole, lambda n: emit(value, start + n * width, width))
-    rest = start + whole * width
-    if width == 1 or (length is not None and not length % width):
-        return main
-    if length is not None:
-        last = emit(value, rest, length % width)
-        return last if length < width else ir.sequence([main, last])
-    return ir.sequence([main, ir.loop("n", stop - rest, lambda n: emit(value, rest + n, 1))])
+    vectors = tirx.truncdiv(stop - start, as_index(width))
+    if length is None or length >= width:
+        with program.loop("n", vectors) as n:
+            yield value, start + n * width, width
+    rest = start + vectors * width
+    if length is not None and length % width:
+        yield value, rest, length % width
+    elif length is None and width > 1:
+        with program.loop("n", stop - rest) as n:
+            yield value, rest + n, 1
 
 
 def _assuming(value: Expr, test: Expr, holds: bool) -> Expr:
@@ -112,21 +110,6 @@ def _assuming(value: Expr, test: Expr, holds: bool) -> Expr:
         return call.args[1 if holds else 2]
 
     return ir.rewrite(value, tvm.ir.Call, choose)
-
-
-def unravel(number: Expr, shape: Sequence[Expr]) -> list[Expr]:
-    """The place of element `number`, which is not negative, in a row-major array."""
-    place: list[Expr] = []
-    for axis in reversed(range(len(shape))):
-        size = as_index(shape[axis])
-        if ir.constant(size) == 1:
-            place.append(as_index(0))
-        elif all(ir.constant(outer) == 1 for outer in shape[:axis]):
-            place.append(number)
-        else:
-            place.append(tirx.truncmod(number, size))
-            number = tirx.truncdiv(number, size)
-    return place[::-1]
 
 
 def nest(extents: Sequence[Expr], body: Callable[..., tirx.Stmt], *outer: Expr) -> tirx.Stmt:
@@ -147,14 +130,6 @@ def tasks(counts: Sequence[Expr], threaded: bool, body: Callable[..., tirx.Stmt]
         return nest(counts, body)
     return ir.loop(
         "task", total, lambda n: ir.bound("i", unravel(n, counts), body), tirx.ForKind.PARALLEL
-    )
-
-
-def ceil_div(count: Expr, size: int) -> Expr:
-    return (
-        -(-int(count) // size)
-        if ir.constant(count) is not None
-        else tirx.truncdiv(count + (size - 1), as_index(size))
     )
 
 

@@ -1,301 +1,206 @@
-"""The loop pattern of Winograd's convolution: a task takes a strip of tiles through every step."""
+"""The loop pattern of Winograd's convolution.
+
+A task takes a block of 4 x 4 output tiles through every step, so the transformed data stays in its
+cache. For each tile it transforms the 6 x 6 input patch. It then multiplies the block once for each
+of the 36 points, transforms each tile back, and runs the epilogue.
+"""
 
 import dataclasses
 import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr, is_finite, real
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant, is_finite, real, unravel
 from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.compute.nn.winograd import PATCH, TILE, transform_input, transform_output
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu import machine, vectors
-from topi_ext.schedules.cpu.matmul import first_panel, multiply, odd_lines, span
-from topi_ext.schedules.cpu.tiling import Config, Tiling, fit
-from topi_ext.schedules.cpu.vectors import ceil_div
-from topi_ext.schedules.formula import Formula, volume
-from topi_ext.schedules.lowering import ir
+from topi_ext.schedules.cpu import machine
+from topi_ext.schedules.cpu.tile import Operands, Tile, multiply
+from topi_ext.schedules.cpu.tiling import Config, Tiling, fit, odd_lines, span
+from topi_ext.schedules.cpu.vectors import store_along
+from topi_ext.schedules.formula import volume
+from topi_ext.schedules.product import Product
 
+_POINTS = PATCH * PATCH
 #: A task's transformed inputs and products should stay in the L2 cache if they can.
-_STRIP_FLOATS = 96 * 1024
-#: But with fewer tiles than this to a strip, the weights arrive more slowly than they are used.
+_BLOCK_FLOATS = 96 * 1024
+#: But with fewer tiles than this to a block, the weights arrive more slowly than they are used.
 _LEAST_TILES = 24
 #: With fewer channels, the transforms cost more than they save. With fewer tiles in all, reading
 #: the four times larger weights does.
 _FEWEST_CHANNELS, _FEWEST_TILES = 16, 16
 
 
-def _grid(product: Formula) -> list[Expr]:
+class _Planes(NamedTuple):
+    """A line of channels for each point of a patch or a tile."""
+
+    buffer: Any
+    stride: int
+    offset: Expr = 0
+
+    def index(self, point: Expr, channel: Expr) -> list[Expr]:
+        return [as_index(point * self.stride + self.offset + channel)]
+
+    def at(self, point: Expr, channel: Expr) -> Expr:
+        return tirx.BufferLoad(self.buffer, self.index(point, channel))
+
+
+def _grid(product: Product) -> list[Expr]:
     """How many tiles there are: images, down and across."""
-    images, height, width, _ = product.shape
+    images, height, width = product.rows
     return [images, *(as_index(ceil_div(size, TILE)) for size in (height, width))]
 
 
-def _channels(product: Formula) -> tuple[int, int]:
-    return int(product.steps[-1][1]), int(product.shape[-1])
+def _channels(product: Product) -> tuple[int, int]:
+    return int(product.depth[-1]), int(product.columns)
 
 
-def pays(product: Formula) -> bool:
+def pays(product: Product) -> bool:
     """Whether it should beat the direct sum."""
-    images, height, width = (volume([size]) for size in product.shape[:3])
+    images, height, width = (volume([size]) for size in product.rows)
     tiles = images * math.ceil(height / TILE) * math.ceil(width / TILE)
     # A tile costs as much as four pixels do directly, however few of its 16 are wanted.
     enough = tiles >= _FEWEST_TILES and images * height * width > 8 * tiles
     return enough and min(_channels(product)) >= _FEWEST_CHANNELS
 
 
-def tiling(product: Formula, target: Target, config: Config) -> Tiling:
+def tiling(product: Product, target: Target, config: Config) -> Tiling:
     inputs, outputs = _channels(product)
-    most = max(_STRIP_FLOATS // (PATCH * PATCH * (inputs + outputs)), _LEAST_TILES)
+    most = max(_BLOCK_FLOATS // (_POINTS * (inputs + outputs)), _LEAST_TILES)
     whole = dataclasses.replace(config, depth=inputs)
     return fit(whole, target, 1, math.prod(_grid(product)), outputs, most)
 
 
-def winograd(
-    left: Formula, product: Formula, out: Formula, panels: Any, target: Target, config: Tiling
-) -> tirx.Stmt:
-    """As `matmul.matmul`, with `panels` of the weights that `transform_weights` gives."""
-    lanes, points = machine.vector_lanes(target, "float32"), PATCH * PATCH
-    grid, (inputs, outputs) = _grid(product), _channels(product)
-    tiles = math.prod(grid)
-    depth, line = math.ceil(inputs / lanes) * lanes, config.columns
-    spread_stride, sums_stride = odd_lines(config.rows * depth), odd_lines(config.rows * line)
-    spread, sums = (
-        vectors.scratch("spread", [points * spread_stride]),
-        vectors.scratch("block", [points * sums_stride]),
-    )
-    patch_stride = odd_lines(max(depth, line))
-    patch, var = vectors.scratch("patch", [points * patch_stride]), tirx.Var("n", "int64")
+def winograd(product: Product, weights: Any, target: Target, tiles: Tiling) -> tirx.Stmt:
+    """`weights` are those that `transform_weights` gives. A row of `tiles` is one 4 x 4 tile."""
+    program, lanes = Program(), machine.vector_lanes(target, "float32")
+    tile, grid = Tile(tiles.tile_rows, tiles.tile_columns, lanes), _grid(product)
+    (inputs, outputs), count = _channels(product), math.prod(grid)
+    depth, channel = math.ceil(inputs / lanes) * lanes, tirx.Var("channel", "int64")
 
-    def share(across: Expr, down: Expr, height: Expr, width: Expr) -> tirx.Stmt:
-        def at_tile(row: Expr, body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-            return ir.bound("i", vectors.unravel(down * config.rows + row, grid), body)
+    def planes(name: str, floats: int) -> _Planes:
+        return _Planes(program.allocate(name, [_POINTS * odd_lines(floats)]), odd_lines(floats))
 
-        def take(row: Expr) -> tirx.Stmt:
-            def copy(image: Expr, *tile: Expr) -> tirx.Stmt:
-                def pixel(y: Expr, x: Expr) -> tirx.Stmt:
-                    def store(value: Expr) -> tirx.Stmt:
-                        place = (y * PATCH + x) * patch_stride + var
-                        return vectors.store_along(var, 0, inputs, value, 2 * lanes, patch, [place])
+    with program.tasks([ceil_div(outputs, tiles.columns), ceil_div(count, tiles.rows)]) as (x, y):
+        top, first_panel = y * tiles.rows, x * (tiles.columns // PANEL)
+        height = program.bind("height", span(y, tiles.rows, count))
+        width = program.bind("width", span(x, tiles.columns, outputs))
+        spread = planes("spread", tiles.rows * depth)
+        sums = planes("block", tiles.rows * tiles.columns)
+        patch = planes("patch", max(depth, tiles.columns))
 
-                    return _padded(
-                        left, image, (tile[0] * TILE + y, tile[1] * TILE + x), var, store
-                    )
+        with program.loop("row", ceil_div(height, tile.rows) * tile.rows) as row:
+            # The rows that fill up the last register tile repeat the last one.
+            place = program.unravel(top + te.min(row, height - 1), grid)
+            _copy_patch(program, product, place, patch, 2 * lanes)
+            own = spread._replace(offset=row * depth)
+            _transform(program, transform_input, patch, own, PATCH, depth, lanes)
 
-                return vectors.nest([PATCH, PATCH], pixel)
-
-            transformed = _transform(
-                transform_input,
-                PATCH,
-                lanes,
-                depth,
-                (patch, 0, patch_stride),
-                (spread, row * depth, spread_stride),
+        with program.loop("point", _POINTS) as point:
+            operands = Operands(
+                lambda row, k: spread.at(point, row * depth + k),
+                lambda panel, k, n: weights[point, first_panel + panel, k, n],
+                lambda row, n: sums.at(point, row * tiles.columns + n),
             )
-            # The tiles that fill up the last register tile repeat the last one.
-            return ir.sequence([at_tile(te.min(row, height - 1), copy), transformed])
+            multiply(program, tile, operands, height, width, inputs)
 
-        def point(y: Expr, x: Expr) -> tirx.Stmt:
-            return multiply(
-                config,
-                lanes,
-                (height, width, inputs),
-                lambda row, k: spread[(y * PATCH + x) * spread_stride + row * depth + k],
-                lambda panel, k, lane: panels[
-                    y * PATCH + x, first_panel(across, config) + panel, k, lane
-                ],
-                (sums, lambda row, column: (y * PATCH + x) * sums_stride + row * line + column),
-            )
-
-        def give(row: Expr) -> tirx.Stmt:
-            def finish(image: Expr, *tile: Expr) -> tirx.Stmt:
-                def pixel(y: Expr, x: Expr) -> tirx.Stmt:
-                    index = [image, tile[0] * TILE + y, tile[1] * TILE + x, across * line + var]
-                    total = patch[(y * TILE + x) * patch_stride + var]
-                    value = (
-                        total
-                        if out is product
-                        else ir.redirect(out.at(index), {product.buffer: lambda _: total})
-                    )
-                    return vectors.store_along(var, 0, width, value, 2 * lanes, out.buffer, index)
-
-                def directly(y: Expr, x: Expr) -> tirx.Stmt:
-                    place = [image, tile[0] * TILE + y, tile[1] * TILE + x]
-                    total = patch, (y * TILE + x) * patch_stride
-                    return _direct_sum(
-                        left, place, panels, first_panel(across, config), width, total
-                    )
-
-                sides = [span(n, TILE, size) for n, size in zip(tile, out.shape[1:3], strict=True)]
-                again = _unless_finite(
-                    patch, patch_stride, width, lanes, vectors.nest(sides, directly)
-                )
-                return ir.sequence([again, vectors.nest(sides, pixel)])
-
-            transformed = _transform(
-                transform_output,
-                TILE,
-                lanes,
-                width,
-                (sums, row * line, sums_stride),
-                (patch, 0, patch_stride),
-            )
-            return ir.sequence([transformed, at_tile(row, finish)])
-
-        return ir.sequence(
-            [
-                *map(tirx.AllocBuffer, (spread, sums, patch)),
-                ir.loop("row", ceil_div(height, config.tile_rows) * config.tile_rows, take),
-                vectors.nest([PATCH, PATCH], point),
-                ir.loop("row", height, give),
-            ]
-        )
-
-    def task(across: Expr, down: Expr) -> tirx.Stmt:
-        size = span(down, config.rows, tiles), span(across, line, outputs)
-        return ir.bound("count", size, lambda *counts: share(across, down, *counts))
-
-    return vectors.tasks([ceil_div(outputs, line), ceil_div(tiles, config.rows)], True, task)
+        with program.loop("row", height) as row:
+            own = sums._replace(offset=row * tiles.columns)
+            _transform(program, transform_output, own, patch, TILE, width, lanes)
+            image, down, across = program.unravel(top + row, grid)
+            sides = [span(down, TILE, product.rows[1]), span(across, TILE, product.rows[2])]
+            is_spoiled = tirx.Not(is_finite(_sum_of_corners(program, patch, width, lanes)))
+            with program.when(is_spoiled), program.grid(sides) as (i, j):
+                pixel = [image, down * TILE + i, across * TILE + j]
+                line = patch._replace(offset=(i * TILE + j) * patch.stride)
+                _sum_directly(program, product, pixel, weights, first_panel, width, line)
+            with program.grid(sides) as (i, j):
+                index = [image, down * TILE + i, across * TILE + j, x * tiles.columns + channel]
+                value = product.epilogue(index, patch.at(i * TILE + j, channel))
+                store_along(program, channel, width, value, 2 * lanes, product.out.buffer, index)
+    return program.body
 
 
-def _unless_finite(patch: Any, stride: int, width: Expr, lanes: int, body: tirx.Stmt) -> tirx.Stmt:
-    """The transforms spread a NaN or an infinity over a tile. Between them, its corners see all."""
-    probe = vectors.scratch("probe", [lanes])
-
-    def add(vector: Expr) -> tirx.Stmt:
-        def corners(lane: Expr) -> tirx.Stmt:
-            ends = (0, TILE - 1)
-            values = (
-                patch[(y * TILE + x) * stride + vector * lanes + lane] for y in ends for x in ends
-            )
-            return tirx.BufferStore(probe, sum(values, probe[lane]), [lane])
-
-        return vectors.lanes_loop(lanes, corners)
-
-    total = functools.reduce(operator.add, (probe[as_index(lane)] for lane in range(lanes)))
-    return ir.sequence(
-        [
-            tirx.AllocBuffer(probe),
-            vectors.lanes_loop(lanes, lambda lane: tirx.BufferStore(probe, real(0), [lane])),
-            ir.loop("vector", ceil_div(width, lanes), add),
-            tirx.IfThenElse(tirx.Not(is_finite(total)), body, None),
+def _copy_patch(
+    program: Program, product: Product, tile: Sequence[Expr], patch: _Planes, lanes: int
+) -> None:
+    """Each pixel of the padded input, as a tap of some output sees it. It is 0 if none does."""
+    (image, *corner), sizes = tile, product.rows[1:]
+    channel, channels = tirx.Var("channel", "int64"), product.depth[-1]
+    with program.grid([PATCH, PATCH]) as (i, j):
+        pixel = corner[0] * TILE + i, corner[1] * TILE + j
+        output = [
+            program.bind("i", te.min(n, size - 1)) for n, size in zip(pixel, sizes, strict=True)
         ]
-    )
-
-
-def _direct_sum(
-    left: Formula,
-    pixel: Sequence[Expr],
-    panels: Any,
-    first: Expr,
-    width: Expr,
-    total: Sequence[Any],
-) -> tirx.Stmt:
-    """One pixel's `width` channels, from panel `first` on. `total` is a buffer and an offset."""
-    buffer, start = total
-
-    def each_panel(value: Callable[[Expr, Expr, Expr], Expr]) -> tirx.Stmt:
-        def store(panel: Expr, lane: Expr) -> tirx.Stmt:
-            place = start + panel * PANEL + lane
-            return tirx.BufferStore(buffer, value(buffer[place], first + panel, lane), [place])
-
-        count = ceil_div(width, PANEL)
-        return ir.loop(
-            "panel", count, lambda n: vectors.lanes_loop(PANEL, functools.partial(store, n))
-        )
-
-    def step(tap: Expr, k: Expr) -> tirx.Stmt:
-        def add(seen: Expr) -> tirx.Stmt:
-            return each_panel(
-                lambda so_far, n, lane: so_far + seen * panels[PATCH * PATCH + tap, n, k, lane]
-            )
-
-        return ir.bound("seen", [left.at([*pixel, *vectors.unravel(tap, [3, 3]), k])], add)
-
-    steps = vectors.nest([9, left.shape[-1]], step)
-    return ir.sequence([each_panel(lambda *_: real(0)), steps])
-
-
-def _padded(
-    left: Formula,
-    image: Expr,
-    pixel: Sequence[Expr],
-    channel: Expr,
-    store: Callable[[Expr], tirx.Stmt],
-) -> tirx.Stmt:
-    """Store a pixel of the padded input, as a tap of some output sees it, or 0 if none does."""
-    sizes = left.shape[1:3]
-    seers = [te.min(n, size - 1) for n, size in zip(pixel, sizes, strict=True)]
-
-    def read(*output: Expr) -> tirx.Stmt:
-        taps = [n - seer for n, seer in zip(pixel, output, strict=True)]
-        seen = store(left.at([image, *output, *taps, channel]))
-        overhanging = (ir.constant(size) is None or int(size) % TILE for size in sizes)
-        inside = [tap < 3 for tap, may in zip(taps, overhanging, strict=True) if may]
-        return tirx.IfThenElse(tirx.all(*inside), seen, store(real(0))) if inside else seen
-
-    return ir.bound("i", seers, read)
+        taps = [n - start for n, start in zip(pixel, output, strict=True)]
+        value = product.lhs.at([image, *output, *taps, channel])
+        index = patch.index(i * PATCH + j, channel)
+        seen = [
+            tap < 3 for tap, size in zip(taps, sizes, strict=True) if (constant(size) or 1) % TILE
+        ]
+        with program.when(tirx.all(tirx.const(True), *seen)):
+            store_along(program, channel, channels, value, lanes, patch.buffer, index)
+        with program.otherwise():
+            store_along(program, channel, channels, real(0), lanes, patch.buffer, index)
 
 
 def _transform(
+    program: Program,
     transform: Callable[..., list[Expr]],
+    source: _Planes,
+    target: _Planes,
     side: int,
-    lanes: int,
     channels: Expr,
-    source: Sequence[Any],
-    target: Sequence[Any],
-) -> tirx.Stmt:
-    """From 6 x 6 points to `side` x `side`. Each end is a buffer, an offset and a stride."""
-    half = vectors.scratch("half", [side * PATCH * lanes])
+    lanes: int,
+) -> None:
+    """From 6 x 6 points to `side` x `side`: first down each column, and then along each row."""
+    half = _Planes(program.allocate("half", [side * PATCH * lanes]), lanes)
+    name = functools.partial(program.bind, "x")
+    with program.loop("vector", ceil_div(channels, lanes)) as vector:
+        first = vector * lanes
+        with program.loop("x", PATCH) as x, program.lanes(lanes) as lane:
+            column = [name(source.at(y * PATCH + x, first + lane)) for y in range(PATCH)]
+            for y, value in enumerate(transform(column, name)):
+                program.store(half.buffer, half.index(y * PATCH + x, lane), value)
+        with program.loop("y", side) as y, program.lanes(lanes) as lane:
+            row = [name(half.at(y * PATCH + x, lane)) for x in range(PATCH)]
+            for x, value in enumerate(transform(row, name)):
+                program.store(target.buffer, target.index(y * side + x, first + lane), value)
 
-    def line(
-        read: Callable[[int, Expr], Expr], buffer: Any, place: Callable[[int, Expr], Expr]
-    ) -> tirx.Stmt:
-        def body(lane: Expr) -> tirx.Stmt:
-            statements = []
 
-            def name(value: Expr) -> Expr:
-                statements.append(tirx.Bind(tirx.Var("x", value.ty), value))
-                return statements[-1].var
+def _sum_of_corners(program: Program, tile: _Planes, channels: Expr, lanes: int) -> Expr:
+    """The transforms spread a NaN or an infinity over a tile. Between them, its corners see all."""
+    totals, ends = program.allocate("corners", [lanes]), (0, TILE - 1)
+    with program.lanes(lanes) as lane:
+        program.store(totals, [lane], 0)
+    with program.loop("vector", ceil_div(channels, lanes)) as vector, program.lanes(lanes) as lane:
+        corners = (tile.at(y * TILE + x, vector * lanes + lane) for y in ends for x in ends)
+        program.store(totals, [lane], sum(corners, totals[lane]))
+    return functools.reduce(operator.add, (totals[as_index(lane)] for lane in range(lanes)))
 
-            values = transform([name(read(n, lane)) for n in range(PATCH)], name)
-            return ir.sequence(
-                [
-                    *statements,
-                    *(
-                        tirx.BufferStore(buffer, value, [as_index(place(n, lane))])
-                        for n, value in enumerate(values)
-                    ),
-                ]
-            )
 
-        return vectors.lanes_loop(lanes, body)
-
-    def vector(number: Expr) -> tirx.Stmt:
-        def at(end: Sequence[Any], point: Expr, lane: Expr) -> Expr:
-            return point * end[2] + end[1] + number * lanes + lane
-
-        def column(x: Expr) -> tirx.Stmt:
-            return line(
-                lambda y, n: source[0][at(source, y * PATCH + x, n)],
-                half,
-                lambda y, n: (y * PATCH + x) * lanes + n,
-            )
-
-        def row(y: Expr) -> tirx.Stmt:
-            return line(
-                lambda x, n: half[(y * PATCH + x) * lanes + n],
-                target[0],
-                lambda x, n: at(target, y * side + x, n),
-            )
-
-        return ir.sequence([ir.loop("x", PATCH, column), ir.loop("y", side, row)])
-
-    return ir.sequence(
-        [tirx.AllocBuffer(half), ir.loop("vector", ceil_div(channels, lanes), vector)]
-    )
+def _sum_directly(
+    program: Program,
+    product: Product,
+    pixel: Sequence[Expr],
+    weights: Any,
+    first_panel: Expr,
+    channels: Expr,
+    line: _Planes,
+) -> None:
+    """One pixel's `channels`, from the weights of the nine taps."""
+    panels = ceil_div(channels, PANEL)
+    with program.loop("panel", panels) as panel, program.lanes(PANEL) as lane:
+        program.store(line.buffer, line.index(0, panel * PANEL + lane), 0)
+    with program.grid([9, product.depth[-1]]) as (tap, k):
+        seen = program.bind("seen", product.lhs.at([*pixel, *unravel(tap, [3, 3]), k]))
+        with program.loop("panel", panels) as panel, program.lanes(PANEL) as lane:
+            term = seen * weights[_POINTS + tap, first_panel + panel, k, lane]
+            channel = panel * PANEL + lane
+            program.store(line.buffer, line.index(0, channel), line.at(0, channel) + term)

@@ -9,9 +9,8 @@ from tvm import s_tir, te, tirx
 from tvm.s_tir import dlight
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, unravel
 from topi_ext.compute.detection.steps import LISTS_KEY
-from topi_ext.compute.nn.indexing import unravel
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cuda.launch import GRID_LIMIT, bound_to
 from topi_ext.schedules.cuda.nms import Config, schedule_steps
@@ -22,7 +21,6 @@ from topi_ext.schedules.lowering.ir import (
     is_marked,
     perfect_nest,
     rewrite,
-    rewrite_any,
     substitute,
 )
 from topi_ext.schedules.rule import Choices
@@ -65,7 +63,7 @@ def _as_declared(body: tirx.Stmt) -> tirx.Stmt:
         # TVM must still recognise a reduction, in order to share it among threads.
         if isinstance(value, tirx.Max | tirx.Min) and tvm_ffi.structural_equal(value.a, total):
             return store
-        return rewrite_any(store, (tirx.Max, tirx.Min), ordered)
+        return rewrite(store, (tirx.Max, tirx.Min), ordered)
 
     return exact(rewrite(body, tirx.BufferStore, in_store), (tirx.Div,))
 

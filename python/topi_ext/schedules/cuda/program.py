@@ -28,9 +28,6 @@ class Program(Steps):
         self.workspace: list[Any] = []
         self.shared: list[Any] = []
 
-    def add(self, statement: tirx.Stmt) -> None:
-        self.statements.append(statement)
-
     def reserve(self, name: str, shape: Sequence[Expr], dtype: str) -> Any:
         self.workspace.append(launch.scratch(name, shape, dtype, "global"))
         return self.workspace[-1]

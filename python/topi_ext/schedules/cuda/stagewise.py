@@ -17,11 +17,13 @@ from topi_ext.schedules.cuda import launch
 from topi_ext.schedules.cuda.matmul import matmul
 from topi_ext.schedules.cuda.stages import in_registers, sources, with_kernels
 from topi_ext.schedules.cuda.vectors import at_any_address, is_widened
+from topi_ext.schedules.formula import formula_of
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.exact import exact
 from topi_ext.schedules.lowering.sharing import shared_in_stores
 from topi_ext.schedules.points import Scatter, flat, in_place
+from topi_ext.schedules.product import Product
 from topi_ext.schedules.rule import Rule
 from topi_ext.schedules.stage import Stage
 
@@ -66,7 +68,8 @@ def scheduled(
     """`own` has the kernels of some stages, with None for one that needs none."""
     if any(is_widened(str(param.dtype), target) for param in kernel.func.params):
         raise ValueError(f"bfloat16 needs sm_80 or later, got {target.attrs['arch']}")
-    lefts = {stage.buffer: stage for stage in kernel.having(Role.LEFT)}
+    nests = dict(zip(kernel.stages, ir.nests(kernel.func), strict=True))
+    lefts = {stage.buffer: formula_of(nests[stage]) for stage in kernel.having(Role.LHS)}
     # Threads run along the channels, so a map in planes is repacked. Any other is read in place.
     views = {
         stage.buffer: lambda index, stage=stage: in_place(stage, index)
@@ -84,7 +87,9 @@ def scheduled(
         if stage.buffer in views or stage.buffer in lefts:
             return None
         if stage.facts.role == Role.PRODUCT:
-            return matmul(next(lefts[x] for x in sources(stage.value) if x in lefts), stage)
+            lhs, sums = next(lefts[x] for x in sources(stage.value) if x in lefts), formula_of(nest)
+            assert lhs and sums
+            return matmul(Product(lhs, sums, sums))
         return each(stage.shape, threads, functools.partial(_element, stage))
 
     statements = map(statement, kernel.stages, ir.nests(kernel.func))

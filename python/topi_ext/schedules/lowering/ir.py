@@ -7,17 +7,14 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from topi_ext.compute.arithmetic import Expr, opaque
+from topi_ext.compute.arithmetic import Expr, constant, opaque
 from topi_ext.core.spec import as_index
 
 
-def rewrite(root: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    """`root` with `change` applied to every node of `kind`, innermost first."""
-    return tvm_ffi.structural_map(root, (kind, change))
-
-
-def rewrite_any(root: Any, kinds: Sequence[type], change: Callable[[Any], Any]) -> Any:
-    return tvm_ffi.structural_map(root, [(kind, change) for kind in kinds])
+def rewrite(root: Any, kinds: type | tuple[type, ...], change: Callable[[Any], Any]) -> Any:
+    """`root` with `change` applied to every node of these kinds, innermost first."""
+    listed = kinds if isinstance(kinds, tuple) else (kinds,)
+    return tvm_ffi.structural_map(root, [(kind, change) for kind in listed])
 
 
 def collect(root: Any, kind: type) -> list[Any]:
@@ -33,10 +30,6 @@ def substitute(root: Any, values: Mapping[Any, Expr]) -> Any:
 
 def simplify(expr: Expr) -> Expr:
     return tvm.sym.Analyzer().simplify(expr)
-
-
-def constant(expr: Expr) -> int | None:
-    return int(expr) if isinstance(expr, int | tirx.IntImm) else None
 
 
 def mentions(expr: Expr, var: tirx.Var) -> bool:

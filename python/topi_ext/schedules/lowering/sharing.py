@@ -31,7 +31,7 @@ def shared(formulas: Sequence[Expr], body: Callable[..., tirx.Stmt]) -> tirx.Stm
             values[names[key]] = node
         return names[key]
 
-    roots = [ir.rewrite_any(formula, _NAMED, name) for formula in formulas]
+    roots = [ir.rewrite(formula, _NAMED, name) for formula in formulas]
     uses = collections.Counter(var for x in (*roots, *values.values()) for var in _variables(x))
     always = set().union(*map(_unguarded, roots))
     for var, value in reversed(values.items()):

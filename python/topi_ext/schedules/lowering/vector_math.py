@@ -35,9 +35,9 @@ def lower_math(root: tirx.Stmt) -> tirx.Stmt:
     return ir.rewrite(stepped, tvm.ir.Call, lower)
 
 
-def _name(call: tvm.ir.Call) -> str | None:
+def _name(call: tvm.ir.Call) -> str:
     name = getattr(call.op, "name", "").rpartition(".")[2]
-    return name if name in _FUNCTIONS and str(call.ty.dtype) == "float32" else None
+    return name if name in _FUNCTIONS and str(call.ty.dtype) == "float32" else ""
 
 
 def _calls(root: Any) -> list[tvm.ir.Call]:

@@ -30,7 +30,7 @@ class Refusals:
         reasons.setdefault(shortened(reason, _LONGEST_REASON), {})[node] = None
 
     def __str__(self) -> str:
-        lines, remedies = ["cannot compile these nodes:"], {}
+        lines, remedies = ["cannot compile these nodes:"], dict[str, None]()
         for operator, reasons in self._nodes.items():
             groups = [(reason, list(nodes)) for reason, nodes in reasons.items()]
             if others := [node for _, nodes in groups[_MOST_REASONS:] for node in nodes]:
