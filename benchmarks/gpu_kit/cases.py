@@ -12,10 +12,12 @@ from topi_ext.compute.sampling.gradient import gradient_of
 from topi_ext.core.checks import LAYOUTS, to_layout
 from topi_ext.core.operator import OPERATORS
 from topi_ext.core.spec import Spec
+from topi_ext.models.reference import Reference
 from topi_ext.ops.detection import at_run_time
+from topi_ext.relax import from_onnx
 from topi_ext.schedules.dispatch import rule_for
 from topi_ext.schedules.kernel import Kernel
-from topi_ext.testing import random_boxes
+from topi_ext.testing import random_boxes, small_models
 from topi_ext.testing.examples import example_arrays
 from topi_ext.testing.reference.registry import right_answer
 
@@ -66,6 +68,22 @@ def pack_training(kit):
     backward = pack_scene(kit, "training", "tiny_backward", "NCHW", 0)
     forward = pack_scene(kit, "training", "tiny", "NCHW", 0)
     return {**backward, "kernels": backward["kernels"] + forward["kernels"]}
+
+
+def models():
+    """Whole detectors, with onnxruntime's detections."""
+    for name in small_models.DETECTORS:
+        yield f"model-{name}", pack_model, (name,)
+
+
+def pack_model(kit, name):
+    proto, images = small_models.DETECTORS[name](), small_models.picture()
+    return {
+        "kind": "model",
+        "kernels": [kit.model(from_onnx(proto))],
+        "inputs": [kit.array(images)],
+        "expected": [*map(kit.array, Reference(proto).run({"images": images}))],
+    }
 
 
 def timings(spread):

@@ -16,14 +16,16 @@ from pathlib import Path
 
 import numpy as np
 import tvm
-from cases import calls, checks, timings
+from cases import calls, checks, models, timings
 from rich.progress import track
 
 import topi_ext
 from topi_ext.core.spec import Spec
+from topi_ext.relax import get_pipeline
 from topi_ext.runtime import build, contract
 from topi_ext.schedules.lowering.addresses import by_address
 from topi_ext.testing import emulation, nvcc
+from topi_ext.testing.emulation.models import model_parts
 
 HERE = Path(__file__).parent
 MOST_BYTES = 30 * 10**6
@@ -55,15 +57,31 @@ class Kit:
             name = self.kernels[key] = f"kernels/{len(self.kernels)}"
             func = build.scheduled_func(operator, operator.generalise(specs), self.target, tiles)
             if self.rehearses:
-                module, unit = emulation.host_and_unit(by_address(func, operator), self.target)
-                job = emulation.compiler.write_library, unit, self.folder / f"{name}.emulated.so"
+                self._add(name, *emulation.host_and_unit(by_address(func, operator), self.target))
             else:
                 with self.target, nvcc.keeping_source():
                     module = tvm.tirx.build(by_address(func, operator), self.target)
-                job = self._compile, nvcc.cuda_source(module), name
-            module.export_library(str(self.folder / f"{name}.so"))
-            self.compiling[name] = self.compilers.submit(*job)
+                self._add(name, module, nvcc.cuda_source(module))
         return operator.name, self.kernels[key]
+
+    def model(self, mod):
+        """The same for a Relax module, under the name "model"."""
+        name = self.kernels[object()] = f"kernels/{len(self.kernels)}"
+        if self.rehearses:
+            module, _, unit = model_parts(mod, self.target)
+            self._add(name, module, unit)
+        else:
+            with nvcc.keeping_source():
+                built = tvm.compile(mod, self.target, relax_pipeline=get_pipeline(self.target))
+            self._add(name, built.mod, nvcc.cuda_source(built))
+        return "model", name
+
+    def _add(self, name, module, source):
+        """Write the host's code, and start compiling the device's."""
+        module.export_library(str(self.folder / f"{name}.so"))
+        emulated = emulation.compiler.write_library, source, self.folder / f"{name}.emulated.so"
+        job = emulated if self.rehearses else (self._compile, source, name)
+        self.compiling[name] = self.compilers.submit(*job)
 
     def _compile(self, source, name):
         (self.folder / f"{name}.fatbin").write_bytes(nvcc.fatbin(source, self.target.attrs["arch"]))
@@ -113,7 +131,7 @@ def main():
     arguments = parser.parse_args()
     if not re.fullmatch(r"cpu|sm_\d+[a-z]?", arguments.arch):
         parser.error(f"--arch must be like sm_90, or cpu; got {arguments.arch}")
-    offered = (*calls(), *checks(), *timings(arguments.spread))
+    offered = (*calls(), *models(), *checks(), *timings(arguments.spread))
     chosen = [c for c in offered if arguments.only.search(c[0])]
     if not chosen:
         parser.error("--only matches no case")

@@ -62,11 +62,22 @@ class Package:
         self.runtime.cuda._repeats.cache_clear()
 
     def _kernel(self, operator, *_):
-        self.loading = HERE / self.files[operator.name]
+        return self._load(operator.name)
+
+    def _load(self, name):
+        self.loading = HERE / self.files[name]
         module = self.ffi.load_module(f"{self.loading}.so")
         if not self.on_gpu:
-            module.import_module(self.ffi.load_module(f"{self.loading}.emulated.so"))
+            # A model holds the host's code as an import.
+            host = module.imports[0] if name == "model" else module
+            host.import_module(self.ffi.load_module(f"{self.loading}.emulated.so"))
         return module
+
+    def model(self):
+        """The case's `main`, in a virtual machine with TVM's pooled allocator."""
+        machine, cpu, cuda, pooled = self._load("model")["vm_load_executable"](), 1, 2, 2
+        machine["vm_initialization"](*[cuda, 0, pooled] * self.on_gpu, cpu, 0, pooled)
+        return machine["main"]
 
     def _compiled(self, source):
         """TVM asks for machine code as it loads a library, and nvcc has made that already."""

@@ -102,6 +102,16 @@ class Bench:
             results = self.package.runtime.cuda.run(operator, inputs, None)
         self.compare(results, [*map(self.array, case["expected"])])
 
+    def model(self, case):
+        results = self.package.model()(*map(self.array, case["inputs"]))
+        results, expected = (
+            [*map(self.torch.from_dlpack, results)],
+            [*map(self.array, case["expected"])],
+        )
+        if [x.shape for x in results] != [x.shape for x in expected]:
+            raise WrongError(f"it finds {len(results[0])} objects, and not {len(expected[0])}")
+        self.compare(results, expected, 1e-3)
+
     def scene(self, case):
         """The case's operator, its inputs and its answer, once the public call has given that."""
         operator, last = self.parse(case["operator"]), case["layout"] == "NHWC"

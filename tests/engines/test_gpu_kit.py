@@ -11,7 +11,7 @@ import pytest
 PACK = Path(__file__).parents[2] / "benchmarks/gpu_kit/pack.py"
 PYTHON = "{}.{}".format(*sys.version_info)
 SMALL = "^nms-|tiny|nms_100|^(reorg_yolo-NHWC|pyramid_backward-NHWC|batched_nms_5000)"
-SMALL += "|^(flow_warp|deform_conv-|attention)"
+SMALL += "|^(flow_warp|deform_conv-|attention|model-)"
 
 
 def pack(folder, *options):
@@ -35,7 +35,7 @@ def test_rehearsal_survives_faulty_kernels(tmp_path):
     done, report = run(kit)
     assert done.returncode == 0, done.stdout + done.stderr
     assert {result["kind"] for result in report["results"]} == {
-        *("check", "timing", "two_streams", "graph", "new_thread", "overhead", "training")
+        *("check", "timing", "two_streams", "graph", "new_thread", "overhead", "training", "model")
     }
     assert report["summary"]["tiny NHWC"]["default_speedup"] > 0
     assert report["summary"]["reorg_yolo NHWC"]["copy_us"] > 0

@@ -36,16 +36,20 @@ def with_constants(proto, arrays):
     return copy
 
 
-def run_together(protos, feeds):
-    """Each model's outputs. They must have one opset."""
-    whole, all_feeds = helper.make_graph([], "together", [], []), {}
-    for number, (proto, own) in enumerate(zip(protos, feeds, strict=True)):
+def merged(protos):
+    """One model with the inputs and the outputs of all. They must have one opset."""
+    whole = helper.make_graph([], "together", [], [])
+    for number, proto in enumerate(protos):
         graph = compose.add_prefix_graph(proto.graph, f"{number}/")
         for field in ("node", "input", "output", "initializer"):
             getattr(whole, field).extend(getattr(graph, field))
-        all_feeds |= {f"{number}/{name}": array for name, array in own.items()}
-    merged = helper.make_model(whole, opset_imports=protos[0].opset_import)
-    results = iter(topi_ext.compile_model(merged).run(None, all_feeds))
+    return helper.make_model(whole, opset_imports=protos[0].opset_import)
+
+
+def run_together(protos, feeds):
+    """Each model's outputs."""
+    every = {f"{n}/{name}": array for n, own in enumerate(feeds) for name, array in own.items()}
+    results = iter(topi_ext.compile_model(merged(protos)).run(None, every))
     return [[next(results) for _ in proto.graph.output] for proto in protos]
 
 

@@ -4,29 +4,27 @@ from typing import NamedTuple
 
 import tvm
 from tvm import ir, relax, tirx
-from tvm.relax.backend.cpu_generic import pipeline as stock_cpu
-from tvm.relax.backend.cuda import pipeline as stock_cuda
+from tvm.relax.backend.cpu_generic import pipeline as stock
 from tvm.target import Target
 
 from topi_ext.relax.transform.attention import fuse_attention
-from topi_ext.relax.transform.channels_last import channels_last
+from topi_ext.relax.transform.branches import OutlineBranches
+from topi_ext.relax.transform.channels_last import ChannelsLast
 from topi_ext.relax.transform.fold import fold, fold_constants
 from topi_ext.relax.transform.fuse import FuseLayers
-from topi_ext.relax.transform.kernels_last import kernels_last
-from topi_ext.relax.transform.legalize import SHARED_RULES, LegalizeLayers, legalize_with
+from topi_ext.relax.transform.legalize import LegalizeLayers
 from topi_ext.relax.transform.operators import (
     ReplaceStockOperators,
     ScheduleOperators,
     schedule_tuned,
 )
 from topi_ext.relax.transform.rewrite import rewrite_pass
-from topi_ext.relax.transform.storage import PlanStorage, RoundStorage
+from topi_ext.relax.transform.storage import RoundStorage
 from topi_ext.relax.transform.widen import widen
 from topi_ext.runtime.database import Database, Folder
 from topi_ext.runtime.interrupts import interruptible
 from topi_ext.schedules import marks
 from topi_ext.schedules.dispatch import TargetLike
-from topi_ext.schedules.lowering.ir import collect
 from topi_ext.schedules.lowering.weights import lower_weights
 
 Passes = list[tvm.transform.Pass]
@@ -92,37 +90,32 @@ def schedule_rest(target: Target) -> tvm.transform.Pass:
 
 
 def stages(target: Target, winograd: bool = True) -> Stages:
-    return _cpu_passes(target, winograd) if target.kind.name == "llvm" else _cuda_passes(target)
-
-
-def _target_free_passes() -> Passes:
-    return [rewrite_pass(widen, "WidenHalves"), rewrite_pass(fuse_attention, "FuseAttention")]
-
-
-def _cpu_passes(target: Target, winograd: bool) -> Stages:
+    """The same for every target, but that only a CPU has Winograd's algorithm."""
+    tidy = relax.transform.CanonicalizeBindings()
     fuse = [
         ReplaceStockOperators(),
-        *stock_cpu.library_dispatch_passes(target),
-        *_target_free_passes(),
+        rewrite_pass(widen, "WidenHalves"),
+        *stock.library_dispatch_passes(target),
+        rewrite_pass(fuse_attention, "FuseAttention"),
         rewrite_pass(fold, "FoldWeights"),
-        rewrite_pass(channels_last, "ChannelsLast"),
-        kernels_last(),
-        relax.transform.CanonicalizeBindings(),
-        LegalizeLayers(winograd),
-        relax.transform.CanonicalizeBindings(),
+        ChannelsLast(),
+        tidy,
+        LegalizeLayers(winograd and target.kind.name == "llvm"),
+        tidy,
         rewrite_pass(fold_constants, "FoldKernels"),
-        relax.transform.CanonicalizeBindings(),
+        tidy,
         FuseLayers(),
     ]
-    _, allocate, *rest = stock_cpu.finalize_passes(target)
+    plan, allocate, *rest = stock.finalize_passes(target)
     finish = [
-        *stock_cpu.dataflow_lower_passes(target),
-        PlanStorage(),
+        *stock.dataflow_lower_passes(target),
+        OutlineBranches(),
+        plan,
         allocate,
         RoundStorage(),
         *rest,
+        tirx.transform.prim_func_pass(_mark_unaliased, opt_level=0, name="MarkUnaliased"),
     ]
-    finish.append(tirx.transform.prim_func_pass(_mark_unaliased, opt_level=0, name="MarkUnaliased"))
     return Stages(fuse, finish)
 
 
@@ -134,33 +127,3 @@ def _mark_unaliased(func: tirx.PrimFunc, _mod: ir.IRModule, _context: object) ->
     """
     buffers = [param for param in func.params if isinstance(param.ty, tirx.BufferType)]
     return func.with_attr("tirx.noalias", True) if len(buffers) <= 1 else func
-
-
-def _cuda_passes(target: Target) -> Stages:
-    group, merge = relax.transform.FuseOps(), relax.transform.FuseTIR()
-    legalize = [
-        *_target_free_passes(),
-        legalize_with(SHARED_RULES),
-        relax.transform.CanonicalizeBindings(),
-        rewrite_pass(fold_constants, "FoldKernels"),
-        relax.transform.CanonicalizeBindings(),
-        relax.transform.AnnotateTIROpPattern(),
-    ]
-
-    def fuse(mod: ir.IRModule, _context: object) -> ir.IRModule:
-        # TVM's fusion can move a kernel ahead of the cast that defines one of its sizes.
-        callers = [func for func in mod.functions.values() if isinstance(func, relax.Function)]
-        casts = collect(callers, relax.MatchCast)
-        return (
-            mod if any(isinstance(x.var.ty, relax.ShapeType) for x in casts) else merge(group(mod))
-        )
-
-    fusion = [*legalize, tvm.transform.module_pass(fuse, opt_level=0, name="FuseIfSizesAllow")]
-    finish = [
-        *stock_cuda.dataflow_lower_passes(target),
-        PlanStorage(),
-        *stock_cuda.finalize_passes(target)[1:],
-    ]
-    return Stages(
-        [ReplaceStockOperators(), *stock_cuda.library_dispatch_passes(target), *fusion], finish
-    )

@@ -1,7 +1,8 @@
 """Run convolutions channels-last, and carry that layout through the operators between them.
 
 Each convolution is wrapped in two transposes. The second sinks through the operators listed here,
-until it cancels with the next convolution's first or meets an operator that is not listed.
+until it cancels with the next convolution's first or meets an operator that is not listed. A region
+operator between two transposes runs channels-last too. This is the only pass that picks layouts.
 """
 
 import dataclasses
@@ -9,9 +10,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import tvm
 from tvm import ir, relax, te, tirx
 
 from topi_ext.compute.nn.elementwise import OPERATORS
+from topi_ext.relax.emit import emit
 from topi_ext.relax.kernels import as_buffer, bound_stages, constant, emit_kernel
 from topi_ext.relax.transform.rewrite import (
     Graph,
@@ -19,8 +22,10 @@ from topi_ext.relax.transform.rewrite import (
     dtype,
     operator_name,
     rank,
+    rewrite_pass,
     with_attributes,
 )
+from topi_ext.runtime.contract import in_nhwc
 from topi_ext.schedules.formula import Formula, volume
 
 _TO_LAST = [0, 2, 3, 1]
@@ -32,8 +37,40 @@ _ELEMENTWISE = {
 _POOLS = ("nn.max_pool2d", "nn.avg_pool2d", "nn.adaptive_avg_pool2d")
 
 
-def channels_last(graph: Graph, call: ir.Expr) -> ir.Expr | None:
-    """The rule: see the module's description."""
+def ChannelsLast() -> tvm.transform.Pass:
+    # The second step counts a result's readers, which are settled only after the first.
+    steps = rewrite_pass(_sink, "SinkTransposes"), rewrite_pass(_operator_last, "OperatorsLast")
+    return tvm.transform.Sequential(list(steps), name="ChannelsLast")
+
+
+def _operator_last(graph: Graph, transpose: ir.Expr) -> ir.Expr | None:
+    """One whose result is also wanted in NCHW stays: it writes that faster than a transpose."""
+    if operator_name(transpose) != "permute_dims" or axis_order(transpose) != _TO_LAST:
+        return None
+    call = graph.source(transpose.args[0])
+    operator = graph.operator(call)
+    if (
+        not operator
+        or getattr(operator, "layout", "") != "NCHW"
+        or graph.readers(transpose.args[0]) > 1
+    ):
+        return None
+    if operator.pattern not in ("pooling", "points") and operator.name != "deform_conv2d":
+        return None
+    inputs: list[ir.Expr] = []
+    for expected, given in zip(operator.inputs, call.args[1].fields, strict=True):
+        if len(expected.dims) != 4 or expected.keeps_axes:
+            inputs.append(given)
+        elif _is_transposed(graph, given):
+            inputs.append(graph.source(given).args[0])
+        elif inputs and "rows" in expected.dims:  # Offsets and masks have few channels.
+            inputs.append(graph.emit_as_is(relax.op.permute_dims(given, _TO_LAST)))
+        else:
+            return None
+    return emit(graph.builder, in_nhwc(operator), inputs)[0]
+
+
+def _sink(graph: Graph, call: ir.Expr) -> ir.Expr | None:
     name = operator_name(call)
     if name == "permute_dims":
         return _merge_transposes(graph, call)

@@ -1,9 +1,9 @@
-"""Lowering the layers around the region operators to kernels for a CPU."""
+"""Lowering the layers around the region operators to kernels."""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,10 @@ from topi_ext.relax.transform.exactness import exact_weights, looks_trained
 from topi_ext.relax.transform.rewrite import dtype, sizes
 from topi_ext.schedules.lowering.ir import same, simplify
 
+_ELEMENTWISE = (*elementwise.OPERATORS, "astype")
+#: Scalar constants of these types are written into a kernel.
+_NUMBER_TYPES = ("float32", "int32", "int64")
+
 #: Gives the kernel for a call, or None to leave it to TVM.
 Rule = Callable[[relax.BlockBuilder, ir.Call], ir.Expr | None]
 
@@ -28,7 +32,8 @@ def LegalizeLayers(use_winograd: bool) -> tvm.transform.Pass:
     def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
         exact = exact_weights(mod) if use_winograd else None
         rules: dict[str, Any] = {
-            **SHARED_RULES,
+            **{name: functools.partial(_elementwise, name) for name in _ELEMENTWISE},
+            **{kind: functools.partial(_reduction, kind) for kind in ("max", "mean", "min", "sum")},
             "nn.conv2d": functools.partial(_conv2d, exact),
             "nn.conv2d_transpose": _conv2d_transpose,
             "nn.layer_norm": _layer_norm,
@@ -37,19 +42,15 @@ def LegalizeLayers(use_winograd: bool) -> tvm.transform.Pass:
             **dict.fromkeys(("expand_dims", "flatten", "squeeze"), _as_reshape),
             "reshape": lambda _, call: call,
         }
-        return legalize_with(rules)(mod)
+        ours = {f"relax.{name}": functools.partial(_legalize, rule) for name, rule in rules.items()}
+        return relax.transform.LegalizeOps(ours)(mod)
 
     return tvm.transform.module_pass(transform, opt_level=0, name="LegalizeLayers")
 
 
-def legalize_with(rules: Mapping[str, Rule]) -> tvm.transform.Pass:
-    def legalize(rule: Rule, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr:
-        result = rule(builder, call)
-        return call.op.get_attr("FLegalize")(builder, call) if result is None else result
-
-    return relax.transform.LegalizeOps(
-        {f"relax.{name}": functools.partial(legalize, rule) for name, rule in rules.items()}
-    )
+def _legalize(rule: Rule, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr:
+    result = rule(builder, call)
+    return call.op.get_attr("FLegalize")(builder, call) if result is None else result
 
 
 def _elementwise(name: str, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:
@@ -84,15 +85,6 @@ def _reduction(kind: str, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr
     axes = range(rank) if given is None else sorted(int(axis) % rank for axis in given)
     declare = functools.partial(reductions.reduce, kind=kind, axes=axes, keep=call.attrs.keepdims)
     return emit_kernel(builder, kind, declare, [data]) if axes else None
-
-
-#: Scalar constants of these types are written into a kernel.
-_NUMBER_TYPES = ("float32", "int32", "int64")
-#: The rules for every target.
-SHARED_RULES: dict[str, Rule] = {
-    **{name: functools.partial(_elementwise, name) for name in (*elementwise.OPERATORS, "astype")},
-    **{kind: functools.partial(_reduction, kind) for kind in ("max", "mean", "min", "sum")},
-}
 
 
 def _is_plain(call: ir.Call) -> bool:

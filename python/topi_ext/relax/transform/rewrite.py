@@ -18,8 +18,12 @@ _NUMPY_TYPES = ("float32", "float64")
 class Graph:
     """What a rule may ask about the function so far, and how it adds to it."""
 
-    def __init__(self, builder: relax.BlockBuilder, rule: "Rule") -> None:
+    def __init__(
+        self, builder: relax.BlockBuilder, rule: "Rule", readers: Callable[[ir.Var], int]
+    ) -> None:
         self.builder = builder
+        #: How many bindings of the block read a variable.
+        self.readers = readers
         self._rule = rule
 
     def source(self, expr: ir.Expr) -> ir.Expr:
@@ -137,6 +141,15 @@ class _Rewriter(ModuleMutator):
         super().__init__(mod)
         self._rule = rule
 
+    def visit_dataflow_block_(self, block: relax.DataflowBlock) -> relax.DataflowBlock:
+        self._block = block
+        return super().visit_dataflow_block_(block)
+
+    def _readers(self, var: ir.Var) -> int:
+        # A variable whose value was rewritten has a new name here, and the old one in the block.
+        users = relax.analysis.udchain(self._block).items()
+        return sum(len(own) for old, own in users if self.visit_expr(old).same_as(var))
+
     def visit_call_(self, call: ir.Call) -> ir.Expr:
         return self._rewrite(call)
 
@@ -147,7 +160,7 @@ class _Rewriter(ModuleMutator):
         expr = self.builder_.normalize(self.visit_expr_post_order(expr))
         if not self.builder_.current_block_is_dataflow():
             return expr
-        rewritten = self._rule(Graph(self.builder_, self._rule), expr)
+        rewritten = self._rule(Graph(self.builder_, self._rule, self._readers), expr)
         return expr if rewritten is None else rewritten
 
 

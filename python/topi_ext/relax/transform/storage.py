@@ -1,4 +1,4 @@
-"""The memory of a model that has branches or symbolic sizes."""
+"""The memory of a model that has symbolic sizes."""
 
 import tvm
 import tvm_ffi
@@ -6,17 +6,7 @@ from tvm import ir, relax, tirx
 
 from topi_ext.core.spec import as_index
 from topi_ext.relax.transform.rewrite import operator_name
-from topi_ext.schedules.lowering.ir import collect, constant
-
-
-def PlanStorage() -> tvm.transform.Pass:
-    """TVM's planner, unless the module branches: it would reuse storage that one branch made."""
-
-    def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
-        functions = [func for func in mod.functions.values() if isinstance(func, relax.Function)]
-        return mod if collect(functions, relax.If) else relax.transform.StaticPlanBlockMemory()(mod)
-
-    return tvm.transform.module_pass(transform, opt_level=0, name="PlanStorage")
+from topi_ext.schedules.lowering.ir import constant
 
 
 def RoundStorage() -> tvm.transform.Pass:

@@ -44,11 +44,11 @@ class _Planes(NamedTuple):
     stride: int
     offset: Expr = 0
 
-    def index(self, point: Expr, channel: Expr) -> list[Expr]:
+    def place(self, point: Expr, channel: Expr) -> list[Expr]:
         return [as_index(point * self.stride + self.offset + channel)]
 
     def at(self, point: Expr, channel: Expr) -> Expr:
-        return tirx.BufferLoad(self.buffer, self.index(point, channel))
+        return tirx.BufferLoad(self.buffer, self.place(point, channel))
 
 
 def _grid(product: Product) -> list[Expr]:
@@ -140,7 +140,7 @@ def _copy_patch(
         ]
         taps = [n - start for n, start in zip(pixel, output, strict=True)]
         value = product.lhs.at([image, *output, *taps, channel])
-        index = patch.index(i * PATCH + j, channel)
+        index = patch.place(i * PATCH + j, channel)
         seen = [
             tap < 3 for tap, size in zip(taps, sizes, strict=True) if (constant(size) or 1) % TILE
         ]
@@ -167,11 +167,11 @@ def _transform(
         with program.loop("x", PATCH) as x, program.lanes(lanes) as lane:
             column = [name(source.at(y * PATCH + x, first + lane)) for y in range(PATCH)]
             for y, value in enumerate(transform(column, name)):
-                program.store(half.buffer, half.index(y * PATCH + x, lane), value)
+                program.store(half.buffer, half.place(y * PATCH + x, lane), value)
         with program.loop("y", side) as y, program.lanes(lanes) as lane:
             row = [name(half.at(y * PATCH + x, lane)) for x in range(PATCH)]
             for x, value in enumerate(transform(row, name)):
-                program.store(target.buffer, target.index(y * side + x, first + lane), value)
+                program.store(target.buffer, target.place(y * side + x, first + lane), value)
 
 
 def _sum_of_corners(program: Program, tile: _Planes, channels: Expr, lanes: int) -> Expr:
@@ -197,10 +197,10 @@ def _sum_directly(
     """One pixel's `channels`, from the weights of the nine taps."""
     panels = ceil_div(channels, PANEL)
     with program.loop("panel", panels) as panel, program.lanes(PANEL) as lane:
-        program.store(line.buffer, line.index(0, panel * PANEL + lane), 0)
+        program.store(line.buffer, line.place(0, panel * PANEL + lane), 0)
     with program.grid([9, product.depth[-1]]) as (tap, k):
         seen = program.bind("seen", product.lhs.at([*pixel, *unravel(tap, [3, 3]), k]))
         with program.loop("panel", panels) as panel, program.lanes(PANEL) as lane:
             term = seen * weights[_POINTS + tap, first_panel + panel, k, lane]
             channel = panel * PANEL + lane
-            program.store(line.buffer, line.index(0, channel), line.at(0, channel) + term)
+            program.store(line.buffer, line.place(0, channel), line.at(0, channel) + term)

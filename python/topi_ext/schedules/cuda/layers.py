@@ -1,86 +1,126 @@
-"""A layer on a GPU, which is any kernel that is not one of our operators. Most go to dlight."""
+"""A layer on a GPU, which is any kernel that is not one of our operators.
 
-import itertools
+A matrix product or a convolution is one tiled kernel with its epilogue. Any other layer has a
+kernel for each stage that is not inlined: a thread for each element, or a block for a long sum.
+"""
+
 import math
+from collections.abc import Sequence
 
 import tvm
-import tvm_ffi
-from tvm import s_tir, te, tirx
+from tvm import tirx
 from tvm.s_tir import dlight
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr, unravel
+from topi_ext.compute.arithmetic import Expr, ceil_div, unravel
 from topi_ext.compute.detection.steps import LISTS_KEY
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda.launch import GRID_LIMIT, bound_to
+from topi_ext.schedules.cuda import launch
+from topi_ext.schedules.cuda.matmul import matmul
 from topi_ext.schedules.cuda.nms import Config, schedule_steps
+from topi_ext.schedules.cuda.program import Program
+from topi_ext.schedules.cuda.stages import with_kernels
+from topi_ext.schedules.formula import Formula, formulas, inlined, is_contiguous, volume
+from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.exact import exact
-from topi_ext.schedules.lowering.ir import (
-    collect,
-    constant,
-    is_marked,
-    perfect_nest,
-    rewrite,
-    substitute,
-)
+from topi_ext.schedules.product import Product
 from topi_ext.schedules.rule import Choices
 
-_RULES = ("Matmul", "GEMV", "Reduction", "GeneralReduction", "Fallback")
+_THREADS = 128
+#: A block shares a reduction of at least this many terms, unless they lie far apart and there are
+#: enough elements to give every thread its own.
+_LONG_REDUCTION, _MANY_ELEMENTS = 64, 2**14
 
 
 def layer_choices(func: tirx.PrimFunc, target: Target) -> Choices:
-    def apply(_: None) -> tirx.PrimFunc:
-        if is_marked(func.body, LISTS_KEY):
-            return schedule_steps(func, Config())
-        rules = (
-            getattr(dlight.gpu, name)()
-            for name in (_RULES if _shares_reductions(func) else _RULES[-1:])
-        )
-        result = dlight.ApplyDefaultSchedule(*rules)(tvm.IRModule({"main": func}))["main"]
-        return result.with_body(_as_declared(rewrite(result.body, tirx.For, _within_the_grid)))
-
-    return Choices(None, {}, apply)
+    return Choices(None, {}, lambda _: _scheduled(func))
 
 
-def _shares_reductions(func: tirx.PrimFunc) -> bool:
-    """TVM cannot share among threads a maximum or minimum that starts from an infinity."""
-    inits = [block.init for block in collect(func.body, s_tir.SBlock) if block.init is not None]
-    return not any(math.isinf(start.value) for start in collect(inits, tirx.FloatImm))
+def _scheduled(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    if ir.is_marked(func.body, LISTS_KEY):
+        return schedule_steps(func, Config())
+    mod = tvm.IRModule({"main": func})
+    if (stages := formulas(func)) is None:
+        return dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())(mod)["main"]
+    outputs = {stage.buffer for stage in stages} & set(func.params)
+    if len(outputs) == 1 and (product := Product.of(stages)):
+        kernels = [matmul(product)]
+    else:
+        kernels = [*map(_kernel, inlined(stages, outputs))]
+    mod["main"] = with_kernels(func, [*map(_as_declared, kernels)])
+    return tirx.transform.ConvertSSA()(mod)["main"]
 
 
-def _as_declared(body: tirx.Stmt) -> tirx.Stmt:
+def _kernel(stage: Formula) -> tirx.Stmt:
+    program, count = Program(), _product(stage.shape)
+    is_long = volume(extent for _, extent in stage.steps) >= _LONG_REDUCTION
+    if is_long and (volume(stage.shape) < _MANY_ELEMENTS or _runs_along_steps(stage)):
+        _by_blocks(program, stage, count)
+    else:
+        _by_threads(program, stage, count)
+    return launch.when(count > 0, program.body)
+
+
+def _runs_along_steps(stage: Formula) -> bool:
+    return all(is_contiguous(load, stage.steps[-1][0]) for load in stage.loads)
+
+
+def _by_threads(program: Program, stage: Formula, count: Expr) -> None:
+    """The last axis runs along a warp."""
+    with (
+        program.kernel(ceil_div(count, _THREADS), _THREADS) as block,
+        program.strided(
+            "element", count, block * _THREADS + program.thread, program.blocks * _THREADS
+        ) as number,
+    ):
+        index = [*map(program.let, unravel(number, stage.shape))]
+        value = stage.at(index)
+        if stage.steps:
+            total = program.variable("total", stage.init)
+            with program.grid([extent for _, extent in stage.steps]) as steps:
+                program.assign(total, stage.combine(total, _term(stage, value, steps)))
+            value = total
+        program.store(stage.buffer, index, value)
+
+
+def _by_blocks(program: Program, stage: Formula, count: Expr) -> None:
+    """Each thread reduces every 128th term, and a tree in shared memory combines the threads."""
+    extents = [extent for _, extent in stage.steps]
+    with program.kernel(count, _THREADS) as block, program.tasks(count, block) as number:
+        thread, index = program.thread, [*map(program.let, unravel(number, stage.shape))]
+        totals = program.allocate("totals", [_THREADS], stage.buffer.dtype)
+        total = program.variable("total", stage.init)
+        with program.strided("step", _product(extents), thread, _THREADS) as step:
+            term = _term(stage, stage.at(index), [*map(program.let, unravel(step, extents))])
+            program.assign(total, stage.combine(total, term))
+        program.store(totals, [thread], total)
+        program.barrier()
+        for half in (_THREADS >> n for n in range(1, _THREADS.bit_length())):
+            with program.when(thread < half):
+                program.store(
+                    totals, [thread], stage.combine(totals[thread], totals[thread + half])
+                )
+            program.barrier()
+        with program.when(thread < 1):
+            program.store(stage.buffer, index, totals[thread])
+
+
+def _product(sizes: Sequence[Expr]) -> Expr:
+    return math.prod(sizes, start=as_index(1))
+
+
+def _term(stage: Formula, value: Expr, steps: Sequence[Expr]) -> Expr:
+    return ir.substitute(value, dict(zip(dict(stage.steps), steps, strict=True)))
+
+
+def _as_declared(kernel: tirx.Stmt) -> tirx.Stmt:
     """CUDA's fast division is approximate, and its `max` and `min` drop a NaN."""
 
-    def ordered(node: Expr) -> Expr:
+    def keeping_nan(node: Expr) -> Expr:
         if "float" not in str(node.ty.dtype):
             return node
         a, b = tirx.Var("a", node.ty), tirx.Var("b", node.ty)
         wins = a > b if isinstance(node, tirx.Max) else a < b
         return tirx.Let(a, node.a, tirx.Let(b, node.b, tirx.Select(wins, a, b)))
 
-    def in_store(store: tirx.BufferStore) -> tirx.Stmt:
-        value, total = store.value, tirx.BufferLoad(store.buffer, store.indices)
-        # TVM must still recognise a reduction, in order to share it among threads.
-        if isinstance(value, tirx.Max | tirx.Min) and tvm_ffi.structural_equal(value.a, total):
-            return store
-        return rewrite(store, (tirx.Max, tirx.Min), ordered)
-
-    return exact(rewrite(body, tirx.BufferStore, in_store), (tirx.Div,))
-
-
-def _within_the_grid(loop: tirx.For) -> tirx.Stmt:
-    """A grid is short along y and z. Blocks that may not fit there move to x."""
-    nest = list(itertools.takewhile(_is_grid_axis, perfect_nest(loop)))
-    limited = [at.extent for at in nest if at.thread_binding.thread_tag != "blockIdx.x"]
-    if len(nest) < 2 or all((constant(n) or GRID_LIMIT + 1) <= GRID_LIMIT for n in limited):
-        return loop
-    extents, block = [as_index(at.extent) for at in nest], tirx.Var("block", "int64")
-    places = zip(nest, unravel(block, [te.max(n, 1) for n in extents]), strict=True)
-    body = substitute(
-        nest[-1].body, {at.loop_var: n.astype(at.loop_var.ty.dtype) for at, n in places}
-    )
-    return bound_to("blockIdx.x", block, math.prod(extents), body)
-
-
-def _is_grid_axis(loop: tirx.For) -> bool:
-    return loop.thread_binding is not None and loop.thread_binding.thread_tag.startswith("blockIdx")
+    return exact(ir.rewrite(kernel, (tirx.Max, tirx.Min), keeping_nan), (tirx.Div,))

@@ -22,7 +22,7 @@ def parameters(
 
     def size(given: Any) -> Any:
         if isinstance(given, str) and given.strip("?"):
-            return symbols.setdefault(given, te.var(re.sub(r"\W", "_", given), "int64"))
+            return symbols.setdefault(given, te.var(_identifier(given), "int64"))
         return te.var("size", "int64") if given is None or isinstance(given, str) else given
 
     result = {}
@@ -37,8 +37,13 @@ def parameters(
         shape = given_shapes.get(given.name, stated if kind.HasField("shape") else None)
         dtype = dtypes.get(given.name) or dtype_named(kind.elem_type or 1)
         check_dtype(dtype, f" of the input {given.name!r}")
-        name = given.name.replace(".", "_") if sanitize else given.name
+        name = _identifier(given.name) if sanitize else given.name
         name = f"input_{name}" if sanitize and not re.match(r"[^\W\d]", name) else name
         kind = relax.TensorType(None if shape is None else [*map(size, shape)], dtype)
         result[given.name] = relax.Var(name, kind)
     return result
+
+
+def _identifier(name: str) -> str:
+    """TVM writes a variable's name into CUDA source as it is."""
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
