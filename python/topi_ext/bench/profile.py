@@ -11,7 +11,8 @@ import numpy as np
 import tvm
 from tvm.runtime.vm import VMInstrumentReturnKind
 
-from topi_ext.compute.nn.winograd import PATCH
+from topi_ext.compute.nn.matmul import PANEL
+from topi_ext.compute.nn.winograd import MATRICES
 from topi_ext.models import Model
 from topi_ext.runtime import threads
 
@@ -41,8 +42,8 @@ def profile(model: Model, feeds: Mapping[str, np.ndarray], runs: int = 5) -> lis
             if before
             else [tuple(x.shape) for x in arguments if isinstance(x, tvm.runtime.Tensor)]
         )
-        if shapes and not name.startswith(("vm.builtin", "shape_func")) and name != "loop":
-            if "conv2d" in name and any(len(x) == 5 and x[:2] == (PATCH, PATCH) for x in shapes):
+        if shapes and not name.startswith(("vm.builtin", "shape_func", "loop", "branch")):
+            if "conv2d" in name and any(len(x) == 4 and x[::3] == (MATRICES, PANEL) for x in shapes):
                 name = f"winograd_{name.removeprefix('fused_')}"
             key = name, shapes[-1]
             seconds[key][run] += elapsed

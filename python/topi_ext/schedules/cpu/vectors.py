@@ -90,11 +90,18 @@ def along(
         with program.loop("n", vectors) as n:
             yield value, start + n * width, width
     rest = start + vectors * width
-    if length is not None and length % width:
-        yield value, rest, length % width
-    elif length is None and width > 1:
+    if length is not None:
+        for count in _pieces(length % width):
+            yield value, rest, count
+            rest += count
+    elif width > 1:
         with program.loop("n", stop - rest) as n:
             yield value, rest + n, 1
+
+
+def _pieces(count: int) -> list[int]:
+    """LLVM takes a vector apart lane by lane unless its length is a power of two."""
+    return [1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1]
 
 
 def _assuming(value: Expr, test: Expr, holds: bool) -> Expr:
