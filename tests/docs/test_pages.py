@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from topi_ext.relax.frontend.onnx.operators import OPERATORS
+
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "python"
 
@@ -72,3 +74,8 @@ def test_docstring_examples(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(importlib.import_module(module), verbose=False)
     assert attempted and not failed
+
+
+def test_the_page_on_models_lists_the_importers_table():
+    section = (ROOT / "docs/models.md").read_text("utf-8").split("## Operators")[1].split("## ")[0]
+    assert re.findall(r"`(\w+)`", section) == sorted(OPERATORS)
