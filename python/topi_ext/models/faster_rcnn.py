@@ -1,4 +1,4 @@
-"""The steps of a Faster R-CNN between its networks, with every shape fixed.
+"""The steps of a Faster R-CNN around its networks, with every shape fixed.
 
 Where torchvision filters a list, a score or a box becomes NaN, which NMS never keeps.
 """
@@ -6,19 +6,22 @@ Where torchvision filters a list, a score or a box becomes NaN, which NMS never 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
-from tvm import ir, relax, te, tirx
+from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp, real
-from topi_ext.compute.nn.indexing import choose
-from topi_ext.core.spec import as_index
+from topi_ext.compute.nn import indexing
+from topi_ext.compute.nn.resampling import Resize
 from topi_ext.relax import emitters
+from topi_ext.relax.graph import reductions, regions, resampling, shapes
+from topi_ext.relax.graph.builder import GraphBuilder
+from topi_ext.relax.graph.elementwise import apply, mapped
+from topi_ext.relax.graph.values import Value, dtype_of, rank_of, shape_of
 
 #: No IoU is above this, so NMS only merges and sorts.
 _KEEP_ALL = 2.0
+_BILINEAR = Resize("linear", "half_pixel", "floor", -0.75, False, 0.0)
 
 
 @dataclass(frozen=True)
@@ -36,58 +39,71 @@ class Selection:
     iou_threshold: float
     max_output: int
 
-    def box(self, reference: Sequence[Expr], deltas: Sequence[Expr]) -> list[Expr]:
-        """x1, y1, x2, y2."""
-        ends = []
-        for axis, limit in enumerate(map(real, reversed(self.image_size))):
-            extent = reference[axis + 2] - reference[axis]
-            shift, growth = (deltas[n] / real(self.weights[n]) for n in (axis, axis + 2))
-            centre = shift * extent + (reference[axis] + extent * 0.5)
-            half = te.exp(te.min(growth, real(self.largest_growth))) * extent * 0.5
-            ends.append([clamp(end, 0, limit) for end in (centre - half, centre + half)])
-        return [ends[axis][far] for far in (0, 1) for axis in (0, 1)]
 
-    def if_large(self, boxes: te.Tensor, k: Expr, value: Expr) -> Expr:
-        large = (boxes[k, n + 2] - boxes[k, n] >= real(self.min_side) for n in (0, 1))
-        return _only_if(tirx.all(*large), value)
+def prepare(
+    graph: GraphBuilder,
+    image: Value,
+    mean: np.ndarray,
+    deviation: np.ndarray,
+    resized: Sequence[int],
+    padded: Sequence[int],
+) -> Value:
+    """A batch of one: normalised, resized, and padded below and to the right."""
+    batch = shapes.unsqueeze(graph, image, [0])
+    batch = apply(graph, "subtract", batch, mean.reshape(-1, 1, 1))
+    batch = apply(graph, "divide", batch, deviation.reshape(-1, 1, 1))
+    axes = {2 + n: resampling.by_length(shape_of(batch)[2 + n], resized[n]) for n in (0, 1)}
+    batch = resampling.resize(graph, batch, _BILINEAR, axes)
+    return shapes.pad(graph, batch, {2 + n: (0, padded[n] - resized[n]) for n in (0, 1)})
 
 
 def propose(
-    builder: relax.BlockBuilder,
-    levels: Sequence[tuple[np.ndarray, ir.Expr, ir.Expr]],
+    graph: GraphBuilder,
+    levels: Sequence[tuple[np.ndarray, Value, Value]],
     rules: Selection,
     top_k: int,
-) -> ir.Expr:
+) -> Value:
     """(max_output, 5) `rois`, from each level's anchors, and its NHWC logits and deltas."""
+
+    def if_likely(logit: Expr, row: Expr) -> Expr:
+        chance = te.sigmoid(logit)
+        return _only_if(tirx.all(row >= 0, chance >= real(rules.score_threshold)), chance)
+
     kept_boxes, kept_scores = [], []
     for anchors, logits, deltas in levels:
-        logits = builder.emit(relax.op.reshape(logits, [len(anchors)]))
-        deltas = relax.op.reshape(deltas, [len(anchors), 4])
-        boxes = _stage(builder, _decode_anchors, rules, relax.const(anchors), deltas)
+        logits = graph.reshape(logits, [len(anchors)])
+        boxes = _decode(graph, anchors, graph.reshape(deltas, [len(anchors), 4]), rules)
         # torchvision takes a level's best before it drops the small ones, as NMS does with NaN.
-        boxes = _stage(builder, _drop_small, rules, boxes)
+        boxes = _if_large(graph, boxes, boxes, rules)
         most = min(rules.max_output, top_k, len(anchors))
         keep, _ = emitters.nms(boxes, logits, rules.iou_threshold, top_k=top_k, max_output=most)
-        kept_boxes.append(builder.emit_te(_take, boxes, keep))
-        kept_scores.append(_stage(builder, _likely, rules, logits, keep))
-    boxes, scores = (builder.emit(relax.op.concat(parts)) for parts in (kept_boxes, kept_scores))
+        kept_boxes.append(_take(graph, boxes, keep))
+        kept_scores.append(mapped(graph, "likely", if_likely, _take(graph, logits, keep), keep))
+    boxes, scores = (shapes.concat(graph, parts, 0) for parts in (kept_boxes, kept_scores))
     keep, _ = emitters.nms(boxes, scores, _KEEP_ALL, max_output=rules.max_output)
-    return builder.emit_te(_as_rois, boxes, keep)
+    # A kept box is in image 0, and padding in image -1.
+    return regions.as_rois(graph, apply(graph, "minimum", keep, 0), _take(graph, boxes, keep))
 
 
 def detect(
-    builder: relax.BlockBuilder,
-    rois: ir.Expr,
-    logits: ir.Expr,
-    deltas: ir.Expr,
+    graph: GraphBuilder,
+    rois: Value,
+    logits: Value,
+    deltas: Value,
     rules: Selection,
     original_size: Sequence[int],
-) -> list[ir.Expr]:
+) -> list[Value]:
     """Boxes in the original image, scores, labels and their count. Unused rows are zeros."""
-    count, classes = map(int, logits.ty.shape)
-    labels = relax.const(np.tile(np.arange(1, classes), count), "int64")
-    boxes = _stage(builder, _decode_classes, rules, rois, deltas)
-    scores = _stage(builder, _class_scores, rules, rois, boxes, relax.op.nn.softmax(logits))
+    count, classes = shape_of(logits)
+    images, proposals = shapes.split(graph, rois, 1, [1, 4])
+    # Class 0 is the background.
+    _, chances = shapes.split(graph, reductions.softmax(graph, logits, 1), 1, [1, classes - 1])
+    _, deltas = shapes.split(graph, deltas, 1, [4, 4 * (classes - 1)])
+    labels = np.tile(np.arange(1, classes, dtype="int64"), count)
+
+    boxes = _decode(graph, proposals, deltas, rules)
+    scores = mapped(graph, "proposed", lambda n, x: _only_if(n >= 0, x), images, chances)
+    scores = _if_large(graph, boxes, graph.reshape(scores, [len(labels)]), rules)
     keep, found = emitters.batched_nms(
         boxes,
         scores,
@@ -96,81 +112,57 @@ def detect(
         score_threshold=rules.score_threshold,
         max_output=rules.max_output,
     )
-    boxes, scores, labels = (builder.emit_te(_take, x, keep) for x in (boxes, scores, labels))
+    boxes, scores, labels = (_take(graph, x, keep) for x in (boxes, scores, labels))
     ratios = np.divide(original_size, rules.image_size, dtype="float32")[[1, 0, 1, 0]]
-    return [builder.emit(relax.op.multiply(boxes, relax.const(ratios))), scores, labels, found]
+    return [apply(graph, "multiply", boxes, ratios), scores, labels, found]
 
 
-def _stage(builder: relax.BlockBuilder, stage: Any, rules: Selection, *tensors: ir.Expr) -> ir.Expr:
-    inputs = [builder.normalize(tensor) for tensor in tensors]
-    return builder.emit_te(partial(stage, rules), *inputs, primfunc_name_hint=stage.__name__[1:])
+def _decode(graph: GraphBuilder, references: Value, deltas: Value, rules: Selection) -> Value:
+    """(K * C, 4) clipped corners, from (K, 4) boxes and (K, C * 4) deltas."""
+    count, columns = shape_of(deltas)
+    classes = columns // 4
+
+    def declare(references: te.Tensor, deltas: te.Tensor) -> te.Tensor:
+        def corner(k: Expr, side: Expr) -> Expr:
+            row, axis = k // classes, side % 2
+            start = references[row, axis]
+            extent = references[row, axis + 2] - start
+            shift, growth = (
+                deltas[row, k % classes * 4 + n + axis] / pick(axis, rules.weights[n : n + 2])
+                for n in (0, 2)
+            )
+            centre = shift * extent + (start + extent * 0.5)
+            size = te.exp(te.min(growth, real(rules.largest_growth))) * extent
+            end = centre + size * pick(side // 2, (-0.5, 0.5))
+            return clamp(end, 0, pick(axis, rules.image_size[::-1]))
+
+        return indexing.compute([count * classes, 4], corner, "boxes")
+
+    def pick(number: Expr, values: Sequence[float]) -> Expr:
+        return indexing.choose(number, [*map(real, values)])
+
+    return graph.kernel("decode", declare, references, deltas)
 
 
-def _decode_anchors(rules: Selection, anchors: te.Tensor, deltas: te.Tensor) -> te.Tensor:
-    def corner(k: Expr, side: Expr) -> Expr:
-        return choose(side, rules.box(_four(anchors, k), _four(deltas, k)))
+def _if_large(graph: GraphBuilder, boxes: Value, values: Value, rules: Selection) -> Value:
+    """`values`, with NaN in the row of each box that has a side below the least."""
 
-    return te.compute(anchors.shape, corner, name="boxes")
+    def declare(boxes: te.Tensor, values: te.Tensor) -> te.Tensor:
+        def element(k: Expr, *rest: Expr) -> Expr:
+            large = (boxes[k, n + 2] - boxes[k, n] >= real(rules.min_side) for n in (0, 1))
+            return _only_if(tirx.all(*large), values(k, *rest))
 
+        return indexing.compute(values.shape, element, "large")
 
-def _drop_small(rules: Selection, boxes: te.Tensor) -> te.Tensor:
-    return te.compute(boxes.shape, lambda k, n: rules.if_large(boxes, k, boxes[k, n]), name="large")
-
-
-def _likely(rules: Selection, logits: te.Tensor, keep: te.Tensor) -> te.Tensor:
-    def score(n: Expr) -> Expr:
-        chance = te.sigmoid(logits[_row(logits, keep[n])])
-        return _only_if(tirx.all(keep[n] >= 0, chance >= real(rules.score_threshold)), chance)
-
-    return te.compute(keep.shape, score, name="scores")
+    return graph.kernel("large", declare, boxes, values)
 
 
-def _as_rois(boxes: te.Tensor, keep: te.Tensor) -> te.Tensor:
-    def entry(n: Expr, column: Expr) -> Expr:
-        corner = boxes[_row(boxes, keep[n]), te.max(column - 1, 0)]
-        kept, padding = choose(column, [real(0), corner]), choose(column, [real(-1), real(0)])
-        return tirx.Select(keep[n] >= 0, kept, padding)
-
-    return te.compute((keep.shape[0], as_index(5)), entry, name="rois")
-
-
-def _decode_classes(rules: Selection, rois: te.Tensor, deltas: te.Tensor) -> te.Tensor:
-    """A box for each proposal and each class but the first, which is the background."""
-    classes = deltas.shape[1] // 4 - 1
-
-    def corner(k: Expr, side: Expr) -> Expr:
-        roi, label = k // classes, k % classes + 1
-        return choose(side, rules.box(_four(rois, roi, 1), _four(deltas, roi, label * 4)))
-
-    return te.compute((rois.shape[0] * classes, as_index(4)), corner, name="boxes")
-
-
-def _class_scores(
-    rules: Selection, rois: te.Tensor, boxes: te.Tensor, chances: te.Tensor
-) -> te.Tensor:
-    classes = chances.shape[1] - 1
-
-    def score(k: Expr) -> Expr:
-        chance = _only_if(rois[k // classes, 0] >= 0, chances[k // classes, k % classes + 1])
-        return rules.if_large(boxes, k, chance)
-
-    return te.compute(boxes.shape[:1], score, name="scores")
-
-
-def _take(values: te.Tensor, keep: te.Tensor) -> te.Tensor:
-    def entry(*index: Expr) -> Expr:
-        value = values(_row(values, keep[index[0]]), *index[1:])
-        return tirx.Select(keep[index[0]] >= 0, value, tirx.const(0, values.dtype))
-
-    return te.compute((keep.shape[0], *values.shape[1:]), entry, name="taken")
-
-
-def _row(values: te.Tensor, index: Expr) -> Expr:
-    return clamp(index, 0, values.shape[0] - 1)
-
-
-def _four(table: te.Tensor, row: Expr, start: Expr = 0) -> list[Expr]:
-    return [table[row, as_index(start) + n] for n in range(4)]
+def _take(graph: GraphBuilder, values: Value, keep: Value) -> Value:
+    """The rows that NMS kept, and zeros for its padding. Its indices need no check of range."""
+    rows = graph.kernel("gather", lambda x, at: indexing.gather(x, at, 0), values, keep)
+    keep = shapes.unsqueeze(graph, keep, range(1, rank_of(rows)))
+    zero = tirx.const(0, dtype_of(rows))
+    return mapped(graph, "kept", lambda n, x: tirx.Select(n >= 0, x, zero), keep, rows)
 
 
 def _only_if(condition: Expr, value: Expr) -> Expr:

@@ -46,6 +46,11 @@ class Model:
         self._machine = None if ports else self.new_machine()
         self._inputs, self._outputs = ports or signature.read(self._machine)
 
+    @property
+    def executable(self) -> tvm.runtime.Executable:
+        """The compiled code and weights, as `tvm.compile` gives them."""
+        return relax.VMExecutable(self._module)
+
     def get_inputs(self) -> list[Port]:
         """Each input's `name`, `shape` and `dtype`."""
         return list(self._inputs)
@@ -101,6 +106,10 @@ class Model:
             host.check_can_run(self._target)
         with threads.adopting():
             return relax.VirtualMachine(self._module, self._device)
+
+    def __copy__(self) -> "Model":
+        """A copy shares the code and has a machine of its own, so the two can run at once."""
+        return Model(self._module, self._target, (self._inputs, self._outputs), self._overrides)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a compiled model cannot be pickled: use save(path) and load_model")

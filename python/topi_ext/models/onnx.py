@@ -10,17 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TimeElapsedColumn
-from tvm.target import Target
 
 from topi_ext.extras import require
-from topi_ext.models import signature
+from topi_ext.models.compiler import Imported, compile_imported
 from topi_ext.models.model import Model, Overrides, PathLike
 from topi_ext.relax.frontend.onnx import fed_inputs, from_onnx
-from topi_ext.relax.pipeline import get_pipeline
-from topi_ext.runtime import host, memory
-from topi_ext.runtime.interrupts import interruptible
+from topi_ext.runtime import memory
 from topi_ext.schedules.dispatch import TargetLike
 
 Shapes = Mapping[str, Sequence[int | str]]
@@ -49,43 +44,16 @@ def compile_model(
         database: the work folder of `topi-ext tune` or `topi_ext.tuning.tune_model`.
         winograd: False keeps 3x3 convolutions direct, which is slower and rounds less.
     """
-    parsed = host.cpu_target() if target is None else Target(target)
-    pipeline = get_pipeline(parsed, database, winograd=winograd)
-    columns, console = (
-        ("{task.description}", BarColumn(), TimeElapsedColumn()),
-        Console(stderr=True),
-    )
-    with (
-        Progress(
-            *columns,
-            console=console,
-            transient=True,
-            disable=not (console.is_terminal or console.is_jupyter),
-        ) as bar,
-        interruptible(),
-    ):
-        task = bar.add_task("importing", total=3)
+
+    def importer() -> Imported:
         proto = read_model(path_or_proto)
         mod = import_model(proto, shapes)
         fed = [x.name for x in fed_inputs(proto.graph, shapes or ())]
-        ports = signature.describe(mod, fed, [x.name for x in proto.graph.output])
-        options = {"target": parsed, "database": database, "winograd": winograd}
+        options = {"target": target, "database": database, "winograd": winograd}
         overrides = _overrides(proto, fed, shapes or {}, options)
-        del proto
-        try:
-            bar.update(task, advance=1, description="fusing and scheduling")
-            mod = pipeline(signature.attach(mod, ports))
-            bar.update(task, advance=1, description=f"compiling {len(mod.functions)} kernels")
-            with parsed:
-                executable = tvm.compile(mod, parsed, relax_pipeline=None)
-        except Exception as error:
-            if isinstance(error, MemoryError | OSError):
-                raise
-            cause = " ".join(str(error).split())[:400]
-            raise RuntimeError(
-                f"the compiler failed on a model that it accepted: {cause}"
-            ) from error
-    return Model(executable.mod, parsed, ports, overrides)
+        return Imported(mod, fed, [x.name for x in proto.graph.output], overrides)
+
+    return compile_imported(importer, target, database, winograd=winograd)
 
 
 def _overrides(model: Any, fed: Sequence[str], shapes: Shapes, options: Any) -> Overrides | None:

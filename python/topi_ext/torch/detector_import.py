@@ -16,6 +16,9 @@ from topi_ext.core import checks
 from topi_ext.models import faster_rcnn
 from topi_ext.relax import emitters
 from topi_ext.relax.frontend.torch import from_exported_program
+from topi_ext.relax.graph import shapes
+from topi_ext.relax.graph.builder import GraphBuilder
+from topi_ext.relax.graph.values import Value, shape_of
 from topi_ext.torch.detector_checks import check_detector, has_hooks
 
 MAX_IMAGE_SIDE = 16384
@@ -39,7 +42,9 @@ def import_detector(model: nn.Module, image_size: checks.Size) -> tvm.IRModule:
     builder = relax.BlockBuilder()
     with builder.function("main", [image]), torch.no_grad():
         with builder.dataflow():
-            result = builder.emit_output(relax.Tuple(_forward(builder, model, image, size)))
+            graph = GraphBuilder(builder)
+            outputs = relax.Tuple(_forward(graph, model, image, size))
+            result = builder.emit_output(graph.finish(outputs))
         builder.emit_func_output(result)
     return builder.finalize()
 
@@ -51,31 +56,33 @@ def _channels(model: Any) -> int:
     return stated if stated > 1 else next((layer.in_channels for layer in layers), 1)
 
 
-def _forward(
-    builder: relax.BlockBuilder, model: Any, image: ir.Expr, size: Sequence[int]
-) -> list[ir.Expr]:
+def _forward(graph: GraphBuilder, model: Any, image: Value, size: Sequence[int]) -> list[Value]:
     rpn, heads, pool = model.rpn, model.roi_heads, model.roi_heads.box_roi_pool
-    blank, _ = model.transform([torch.zeros(_shape(image))])
+    blank, _ = model.transform([torch.zeros(shape_of(image))])
     resized = tuple(blank.image_sizes[0])
-    batch = _prepare(builder, model.transform, image, resized, blank.tensors.shape[2:])
+    mean, deviation = (
+        torch.as_tensor(values).float().numpy()
+        for values in (model.transform.image_mean, model.transform.image_std)
+    )
+    batch = faster_rcnn.prepare(graph, image, mean, deviation, resized, blank.tensors.shape[2:])
 
     trunk = _Trunk(model)
-    outputs = [relax.op.permute_dims(x, _TO_NHWC) for x in _inline(builder, trunk, batch)]
-    features, logits, deltas = ([*map(builder.emit, outputs[n::3])] for n in range(3))
-    grids = [torch.empty(1, 0, *_shape(level)[1:3]) for level in features]
-    counts = [math.prod(_shape(level)) for level in logits]
+    outputs = [shapes.transpose(graph, x, _TO_NHWC) for x in _inline(graph, trunk, batch)]
+    features, logits, deltas = (outputs[n::3] for n in range(3))
+    grids = [torch.empty(1, 0, *shape_of(level)[1:3]) for level in features]
+    counts = [math.prod(shape_of(level)) for level in logits]
     anchors = [level.numpy() for level in rpn.anchor_generator(blank, grids)[0].split(counts)]
     limits = rpn.min_size, rpn.score_thresh, rpn.nms_thresh, rpn.post_nms_top_n()
     rules = _selection(rpn.box_coder, resized, *limits)
     levels = list(zip(anchors, logits, deltas, strict=True))
-    rois = faster_rcnn.propose(builder, levels, rules, rpn.pre_nms_top_n())
+    rois = faster_rcnn.propose(graph, levels, rules, rpn.pre_nms_top_n())
 
     maps = [x for name, x in zip(trunk.names, features, strict=True) if name in pool.featmap_names]
     pooled = emitters.multiscale_roi_align(
         maps,
         rois,
         pool.output_size,
-        pool.scales or [2.0 ** round(math.log2(_shape(x)[1] / resized[0])) for x in maps],
+        pool.scales or [2.0 ** round(math.log2(shape_of(x)[1] / resized[0])) for x in maps],
         pool.sampling_ratio,
         getattr(pool, "aligned", False),
         canonical_size=pool.canonical_scale,
@@ -86,32 +93,13 @@ def _forward(
     head = heads.box_head
     plain = type(head) is detection.faster_rcnn.TwoMLPHead and type(head.fc6) is nn.Linear
     if plain and not any(has_hooks(layer) or "forward" in vars(layer) for layer in head.modules()):
-        head = _reading_channels_last(head, _shape(pooled)[-1])
+        head = _reading_channels_last(head, shape_of(pooled)[-1])
     else:
-        pooled = builder.emit(relax.op.permute_dims(pooled, _TO_NCHW))
-    scores, shifts = _inline(builder, nn.Sequential(head, heads.box_predictor), pooled)
+        pooled = shapes.transpose(graph, pooled, _TO_NCHW)
+    scores, shifts = _inline(graph, nn.Sequential(head, heads.box_predictor), pooled)
     limits = _MIN_DETECTION_SIDE, heads.score_thresh, heads.nms_thresh, heads.detections_per_img
     rules = _selection(heads.box_coder, resized, *limits)
-    return faster_rcnn.detect(builder, rois, scores, shifts, rules, size)
-
-
-def _prepare(
-    builder: relax.BlockBuilder,
-    transform: Any,
-    image: ir.Expr,
-    resized: Sequence[int],
-    padded: Sequence[int],
-) -> ir.Expr:
-    """A batch of one: normalised, resized, and padded below and to the right."""
-    mean, spread = (
-        relax.const(torch.as_tensor(values).float().reshape(-1, 1, 1).numpy())
-        for values in (transform.image_mean, transform.image_std)
-    )
-    batch = relax.op.divide(relax.op.subtract(relax.op.expand_dims(image, 0), mean), spread)
-    if tuple(resized) != _shape(image)[1:]:
-        batch = relax.op.image.resize2d(batch, resized, method="linear")
-    below, right = (whole - part for whole, part in zip(padded, resized, strict=True))
-    return builder.emit(relax.op.nn.pad(batch, [0, 0, 0, 0, 0, below, 0, right]))
+    return faster_rcnn.detect(graph, rois, scores, shifts, rules, size)
 
 
 class _Trunk(nn.Module):
@@ -144,10 +132,10 @@ def _reading_channels_last(head: Any, channels: int) -> nn.Module:
     return head
 
 
-def _inline(builder: relax.BlockBuilder, network: nn.Module, data: ir.Expr) -> list[ir.Expr]:
+def _inline(graph: GraphBuilder, network: nn.Module, data: Value) -> list[Value]:
     """Add the network's layers to the function that is being built, and give its outputs."""
-    mod = from_exported_program(torch.export.export(network, (torch.zeros(_shape(data)),)))
-    main = mod["main"]
+    mod = from_exported_program(torch.export.export(network, (torch.zeros(shape_of(data)),)))
+    builder, main = graph.blocks, mod["main"]
     meanings = {main.params[0]: data}
     for name, kernel in mod.functions_items():
         if name.name_hint != "main":
@@ -161,7 +149,3 @@ def _inline(builder: relax.BlockBuilder, network: nn.Module, data: ir.Expr) -> l
 
 def _selection(coder: Any, *settings: Any) -> faster_rcnn.Selection:
     return faster_rcnn.Selection(coder.weights, coder.bbox_xform_clip, *settings)
-
-
-def _shape(tensor: ir.Expr) -> tuple[int, ...]:
-    return tuple(map(int, tensor.ty.shape))
