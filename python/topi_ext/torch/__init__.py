@@ -24,7 +24,7 @@ from topi_ext.torch.modules import (  # noqa: E402
     RoIPool,
 )
 from topi_ext.torch.points import deform_conv2d, deformable_attention, grid_sample  # noqa: E402
-from topi_ext.torch.selection import batched_nms, nms  # noqa: E402
+from topi_ext.torch.suppression import batched_nms, nms  # noqa: E402
 
 __all__ = [
     "DeformConv2d",

@@ -13,7 +13,7 @@ from torchvision.ops import boxes as box_ops
 from topi_ext.ops import crops
 from topi_ext.runtime import threads
 from topi_ext.torch.errors import as_torchvisions
-from topi_ext.torch.selection import batched_nms, nms
+from topi_ext.torch.suppression import batched_nms, nms
 
 
 @torch.library.custom_op("topi_ext::paste_masks", mutates_args=())
