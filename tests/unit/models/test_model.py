@@ -103,6 +103,15 @@ def test_a_library_of_the_first_release_runs():
     np.testing.assert_allclose(loaded.run(None, {port.name: X})[0], Y, atol=1e-5)
 
 
+def test_a_released_library_with_a_signature_runs():
+    """It holds x86-64 objects. Never write it again: it stands for those that users keep."""
+    loaded = topi_ext.load_model(RELEASED / "model_by_b64c2f2.tar")
+    assert loaded.get_inputs() == [("input.1", ["n", 3], "float32")]
+    assert loaded.get_outputs() == [("y", ["n", 3], "float32")]
+    (y,) = loaded.run(["y"], {"input.1": [[1, 1, 1], [2, 0, -1]]})
+    assert y.tolist() == [[1, 2, 3], [2, 0, -3]]
+
+
 def test_check_passes_and_can_fail(tmp_path, monkeypatch, capsys):
     onnx.save(proto(), tmp_path / "model.onnx")
     command = ["compile", str(tmp_path / "model.onnx"), "--check", "-o"]
