@@ -16,7 +16,7 @@ from tvm.target import Target
 from topi_ext.compute.sampling.gradient import Gradient
 from topi_ext.core import checks
 from topi_ext.core.operator import Operator
-from topi_ext.core.spec import Spec
+from topi_ext.core.spec import Input, Spec
 from topi_ext.runtime import _compat, build, cache, features, llvm
 from topi_ext.schedules.dispatch import scheduled
 from topi_ext.schedules.kernel import Kernel
@@ -161,7 +161,7 @@ def kernel_inputs(
         if expected.name in shapes:
             specs.append(Spec(tuple(shapes[expected.name]), own))
             checks.shape(expected.name, specs[-1], [dim or "size" for dim in expected.dims])
-        elif expected.is_converted or expected.name == "grid" or all(expected.dims):
+        elif expected.is_converted or all(expected.dims) or _holds_positions(expected):
             specs.append(Spec(example.shape, own))
         elif not any(dim and dim.startswith("height") for dim in expected.dims):
             raise ValueError(f"{operator.name} needs the shape of {expected.name}: give --shape")
@@ -170,6 +170,11 @@ def kernel_inputs(
         else:
             specs.append(Spec((channels,) * len(expected.dims), dtype))
     return operator.generalise(specs)
+
+
+def _holds_positions(expected: Input) -> bool:
+    """Whether it is a grid of points, whose one fixed size is the count of coordinates."""
+    return expected.keeps_axes and all(expected.dims[:-1])
 
 
 def build_kernel(
