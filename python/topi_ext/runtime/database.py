@@ -1,6 +1,7 @@
 """Reading what tuning has stored. docs/tuning.md describes the format.
 
-The files are read as plain JSON, so a record outlives the IR that was stored beside it.
+Our records are read as plain JSON, so they outlive the IR that was stored beside them. Those of
+meta-schedule's own functions have no note, and get one from their workload.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import json
 import math
 import os
 import re
+import statistics
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,6 +22,7 @@ from typing import Any, NamedTuple
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
+from tvm.s_tir.meta_schedule.database import Workload
 from tvm.target import Target, codegen
 
 from topi_ext.core.operator import Operator
@@ -28,14 +31,18 @@ from topi_ext.dialects.editing import cached_until_edited
 from topi_ext.runtime import build, host
 from topi_ext.schedules.dispatch import rule_for
 from topi_ext.schedules.kernel import Kernel
-from topi_ext.schedules.marks import restore_config
+from topi_ext.schedules.marks import read_marks, restore_config
 
 VERSION = "v1"
 WORKLOADS, RECORDS = "database_workload.json", "database_tuning_record.json"
 #: The annotation, last in each trace, that says what the record is.
 NOTE_KEY = "topi_ext.note"
+#: meta-schedule's time for a candidate that failed.
+FAILED = 1e10
 #: A choice also serves inputs of up to this many times more or fewer elements.
 _REACH = 4
+#: What reading a line of the wrong form raises.
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError)
 
 Folder = str | os.PathLike[str]
 
@@ -44,6 +51,16 @@ class Record(NamedTuple):
     note: dict[str, Any]
     trace: list[Any]
     seconds: list[float]
+
+
+class _Row(NamedTuple):
+    """A line of meta-schedule's file of records."""
+
+    workload: int
+    trace: list[Any]
+    seconds: list[float]
+    target: str
+    arguments: Any
 
 
 def target_name(target: Any) -> str:
@@ -60,18 +77,47 @@ def target_name(target: Any) -> str:
     return re.sub(r"[^\w+.-]", "_", "-".join(parts), flags=re.ASCII)
 
 
+def _rows(folder: Path) -> Iterator[_Row]:
+    """Oldest first, less the damaged."""
+    path = folder / RECORDS
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(*_DAMAGE):
+            workload, (trace, (first, *rest), target, arguments) = json.loads(line)
+            seconds = [*map(float, (first, *rest))]
+            yield _Row(int(workload), trace, seconds, target_name(target), arguments)
+
+
 def read_records(folder: Path) -> list[Record]:
     """The records in a target's folder, oldest first, less the damaged and the misplaced."""
     records = []
-    path = folder / RECORDS
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
-            _, (trace, seconds, target, _) = json.loads(line)
-            _, (_, quoted), (key,), _ = trace[0][-1]
+    for row in _rows(folder):
+        with contextlib.suppress(*_DAMAGE):
+            _, (_, quoted), (key,), _ = row.trace[0][-1]
             note = json.loads(quoted[1:-1])
-            if key == NOTE_KEY and note["task"].keys() and target_name(target) == folder.name:
-                records.append(Record(note, trace, [float(seconds[0]), *map(float, seconds[1:])]))
+            if key == NOTE_KEY and note["task"].keys() and row.target == folder.name:
+                records.append(Record(note, row.trace, row.seconds))
     return records
+
+
+def _quickest(folder: Path) -> Iterator[tuple[str, Record]]:
+    """The choices in a folder of `tune_tir` or `tune_relax`, each with the name of its target."""
+    rows = [row for row in _rows(folder) if max(row.seconds) < FAILED]
+    rows.sort(key=lambda row: statistics.mean(row.seconds))
+    path = folder / WORKLOADS
+    workloads = path.read_bytes().splitlines() if path.exists() else []
+    for row in {(row.target, row.workload): row for row in reversed(rows)}.values():
+        with contextlib.suppress(*_DAMAGE, RuntimeError, s_tir.ScheduleError):
+            (func,) = Workload.from_json(json.loads(workloads[row.workload])).mod.functions.values()
+            yield row.target, Record(_note(func, row), row.trace, row.seconds)
+
+
+def _note(func: tirx.PrimFunc, row: _Row) -> dict[str, Any]:
+    if (kernel := Kernel.find(func)) is None:
+        return {"task": function_task(func)}
+    # The workload's sizes may be symbolic, and the arguments' are those that were measured.
+    specs = [Spec(tuple(shape), dtype) for _, dtype, shape in row.arguments]
+    task = operator_task(kernel.operator, specs[: len(kernel.operator.inputs)])
+    return {"task": task, "tiles": read_marks(replay(row.trace, func).mod["main"])}
 
 
 def operator_task(operator: Operator, inputs: Sequence[Spec]) -> dict[str, Any]:
@@ -108,7 +154,11 @@ class Database:
         self._choices = {
             folder.name: [r for r in reversed(read_records(folder)) if r.note.get("chosen")]
             for folder in folders
+            if folder != root
         }
+        # The first match is used, so a choice of our own search goes before these.
+        for name, record in _quickest(root):
+            self._choices.setdefault(name, []).append(record)
 
     @staticmethod
     def open(work_dir: Folder) -> Database:
@@ -116,13 +166,14 @@ class Database:
         root = Path(work_dir).absolute()
         if not root.is_dir():
             raise FileNotFoundError(f"there is no tuning database at {str(root)!r}")
-        if not (root / VERSION).is_dir():
+        if not ((root / VERSION).is_dir() or (root / RECORDS).is_file()):
             others = ", ".join(sorted(path.name for path in root.glob("v[0-9]*")))
             raise ValueError(
                 f"{str(root)!r} holds no tuning database of format {VERSION}"
                 + (f"; {others} needs a later release" if others else "")
             )
-        files = [(path, path.stat()) for path in sorted(root.glob(f"{VERSION}/*/{RECORDS}"))]
+        paths = [*sorted(root.glob(f"{VERSION}/*/{RECORDS}")), *root.glob(RECORDS)]
+        files = [(path, path.stat()) for path in paths]
         return _opened(root, tuple((path, s.st_size, s.st_mtime_ns) for path, s in files))
 
     def __call__(self, operator: Operator, inputs: Sequence[Spec], target: Target) -> Any:

@@ -15,7 +15,7 @@ from tvm.target import Target
 
 from topi_ext.core.operator import Operator
 from topi_ext.runtime import host
-from topi_ext.runtime.database import Record
+from topi_ext.runtime.database import FAILED, Record
 from topi_ext.schedules import marks
 from topi_ext.tuning.measurement import MARGIN, Built, Job
 from topi_ext.tuning.results import KernelResult, Trial
@@ -27,8 +27,6 @@ Progress = Callable[[Trial], None]
 #: The default's samples and then the candidate's, or why the trial failed.
 Outcome = list[float] | str
 
-#: meta-schedule's time for a candidate that failed.
-FAILED = 1e10
 #: The winner must be within `MARGIN` of the default's time in this share of the rounds.
 _MAJORITY = 0.75
 _FINALISTS = 2

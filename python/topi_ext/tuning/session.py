@@ -15,13 +15,14 @@ from tvm.target import Target
 from topi_ext.core import checks
 from topi_ext.extras import require
 from topi_ext.runtime import _compat, database, host
+from topi_ext.runtime.database import FAILED
 from topi_ext.runtime.interrupts import interruptible
 from topi_ext.schedules import marks
 from topi_ext.schedules.dispatch import TargetLike
 from topi_ext.tuning import space, tasks, workers
 from topi_ext.tuning.remote import Tracker
 from topi_ext.tuning.results import KernelResult
-from topi_ext.tuning.search import FAILED, Outcome, Progress, Search
+from topi_ext.tuning.search import Outcome, Progress, Search
 from topi_ext.tuning.space import Candidate
 from topi_ext.tuning.store import Store
 

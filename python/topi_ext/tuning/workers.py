@@ -18,8 +18,9 @@ from topi_ext.core.operator import OPERATORS
 from topi_ext.dialects import tables
 from topi_ext.dialects.editing import Table
 from topi_ext.extras import require
-from topi_ext.runtime import host
+from topi_ext.runtime import build, host
 from topi_ext.schedules import marks
+from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.weights import WINOGRAD_KEY
 from topi_ext.testing.reference.registry import REFERENCES
 from topi_ext.tuning import measurement
@@ -50,8 +51,13 @@ def _initializer() -> Callable[[], None]:
 
 def _build(mod: tvm.IRModule, target: Target, path: str) -> Built:
     func = marks.lower_function(mod["main"], target, own_weights=True)
-    with target:
-        module = tvm.tirx.build(func.with_attr("global_symbol", "main"), target)
+    func = func.with_attr("global_symbol", "main")
+    # A candidate is timed as it will be built: a layer needs the passes that an operator skips.
+    if Kernel.find(mod["main"]):
+        module = build.compiled(func, target)
+    else:
+        with target:
+            module = tvm.tirx.build(func, target)
     if path.endswith(".ll"):
         module.write_to_file(path)
     else:

@@ -20,7 +20,7 @@ from topi_ext import schedules, tuning
 from topi_ext.compute.roi.roi_align import RoiAlign
 from topi_ext.core.operator import OPERATORS
 from topi_ext.core.spec import Spec
-from topi_ext.runtime import host
+from topi_ext.runtime import database, host
 from topi_ext.schedules import dispatch, marks
 from topi_ext.schedules.cpu import tiling
 from topi_ext.schedules.kernel import Kernel
@@ -140,6 +140,10 @@ def test_tune_relax_chooses_a_convolutions_algorithm(winograd, tmp_path, monkeyp
         winograd
     ] * 2
     assert "lanes" in tuned["roi_pool"]
+    opened = database.Database.open(tmp_path)
+    for name, func in relax_models.kernels(topi_ext.relax.FuseKernels(HOST)(model)).items():
+        if "conv" in name:
+            assert marks.read_marks(opened.scheduled(func, HOST))["winograd"] == winograd
     assert schedules.lower(mod, HOST).script().count("spread = T.alloc") == 2 * winograd
     expected = relax_models.plain(model)(*arrays)
     for build in (relax_models.plain, relax_models.fast):
