@@ -43,7 +43,9 @@ def profile(model: Model, feeds: Mapping[str, np.ndarray], runs: int = 5) -> lis
             else [tuple(x.shape) for x in arguments if isinstance(x, tvm.runtime.Tensor)]
         )
         if shapes and not name.startswith(("vm.builtin", "shape_func", "loop", "branch")):
-            if "conv2d" in name and any(len(x) == 4 and x[::3] == (MATRICES, PANEL) for x in shapes):
+            if "conv2d" in name and any(
+                len(x) == 4 and x[::3] == (MATRICES, PANEL) for x in shapes
+            ):
                 name = f"winograd_{name.removeprefix('fused_')}"
             key = name, shapes[-1]
             seconds[key][run] += elapsed
