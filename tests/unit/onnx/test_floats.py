@@ -111,6 +111,14 @@ def test_nan_and_rounding_survive_the_simplifier(fed):
             assert_same(actual, [formula(*arrays.values())], 0, body)
 
 
+def test_biases_that_round_a_convolution_are_not_merged():
+    big = np.full((1, 1, 1), 12582912, "float32")
+    body = "c = Conv(x, w) a = Add(c, up) y = Add(a, down)"
+    proto = model("float[1,1,1,2] x", body, w=np.ones((1, 1, 1, 1), "f"), up=big, down=-big)
+    (y,) = topi_ext.compile_model(proto).run(None, {"x": [[[[1.3, -2.7]]]]})
+    assert y.ravel().tolist() == [1, -3]
+
+
 def touched(shape, pixel, kernel, stride=1, dilation=1, start=0):
     mask = np.zeros(shape, bool)
     rows, columns = (start + n * stride + np.arange(kernel) * dilation for n in pixel)

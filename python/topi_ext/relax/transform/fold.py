@@ -3,6 +3,7 @@
 TVM's FoldConstant compiles a kernel for each operator, and stores results of any size.
 """
 
+import numpy as np
 from tvm import ir, relax
 
 from topi_ext.compute.nn.elementwise import OPERATORS
@@ -12,6 +13,8 @@ from topi_ext.relax.graph.elementwise import apply, convert
 from topi_ext.relax.kernels import constant
 from topi_ext.relax.transform.rewrite import Graph, axis_order, dtype, operator_name, rank, sizes
 
+#: Adding a larger one rounds a sum visibly, and a model may mean it to.
+_LARGEST_BIAS = 2**12
 _RESHAPES = ("reshape", "expand_dims", "squeeze", "flatten")
 
 
@@ -29,7 +32,8 @@ def fold(graph: Graph, expr: ir.Expr) -> ir.Expr | None:
         return value
     if name in ("add", "multiply"):
         for data, other in (expr.args, expr.args[::-1]):
-            if graph.is_constant(other) and _is_per_channel(other, data):
+            is_finite = graph.is_constant(other) and np.isfinite(graph.array(other)).all()
+            if is_finite and _is_per_channel(other, data):
                 merge = _merge_scale if name == "multiply" else _merge_shift
                 return merge(graph, data, other)
     return None
@@ -100,7 +104,9 @@ def _biased(graph: Graph, expr: ir.Expr) -> ir.Call | None:
     if add is None or _convolution(graph, add.args[0]) is None:
         return None
     data, bias = add.args
-    return add if graph.is_constant(bias) and _is_per_channel(bias, data) else None
+    if not (graph.is_constant(bias) and _is_per_channel(bias, data)):
+        return None
+    return add if (np.abs(graph.array(bias)) < _LARGEST_BIAS).all() else None
 
 
 def _merge_scale(graph: Graph, data: ir.Expr, scale: ir.Expr) -> ir.Expr | None:
