@@ -9,6 +9,7 @@ import tvm
 from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.kernel import Kernel
@@ -31,15 +32,27 @@ class Pasting:
         #: The output's formula within the box, and its value outside.
         self._inside, self.zero = choice.args[1:]
 
-    def with_box(self, box: Expr, body: Body) -> tirx.Stmt:
-        """`body`, with the tables of the whole box in variables."""
+    def bind_box(self, program: Program, box: Expr) -> Readers:
+        """Put the tables of the whole box in variables."""
         tables = [table for table in self.kernel.tables if not table.facts.axis]
-        return self._bind([*tables, *self.kernel.having(Role.SPAN)], [box], {}, body)
+        return self._bind(program, [*tables, *self.kernel.having(Role.SPAN)], [box], {})
+
+    def bind_taps(
+        self, program: Program, axis: str, box: Expr, at: Expr, known: Readers
+    ) -> Readers:
+        """The same for one "row" or "col" of the image. The result includes `known`."""
+        tables = [table for table in self.kernel.tables if table.facts.axis == axis]
+        return self._bind(program, tables, [box, at], known)
+
+    def with_box(self, box: Expr, body: Body) -> tirx.Stmt:
+        program = Program()
+        program.add(body(self.bind_box(program, box)))
+        return program.body
 
     def with_taps(self, axis: str, box: Expr, at: Expr, known: Readers, body: Body) -> tirx.Stmt:
-        """The same for one "row" or "col" of the image."""
-        tables = [table for table in self.kernel.tables if table.facts.axis == axis]
-        return self._bind(tables, [box, at], known, body)
+        program = Program()
+        program.add(body(self.bind_taps(program, axis, box, at, known)))
+        return program.body
 
     def spans(self, known: Readers) -> list[list[Expr]]:
         """The first row and the one past the last that the box covers, and then its columns."""
@@ -69,20 +82,15 @@ class Pasting:
         return [load for load in loads if load.source.same_as(self.stretched.buffer)]
 
     def _bind(
-        self, tables: Sequence[Stage], first: Sequence[Expr], known: Readers, body: Body
-    ) -> tirx.Stmt:
-        if not tables:
-            return body(known)
-        table, *others = tables
-        entries = (table.at([*first, *rest]) for rest in np.ndindex(table.shape[len(first) :]))
-        values = [self._arithmetic(ir.redirect(entry, known)) for entry in entries]
-
-        def rest(*held: Expr) -> tirx.Stmt:
-            return self._bind(
-                others, first, {**known, table.buffer: functools.partial(_entry, held)}, body
-            )
-
-        return ir.bound(table.buffer.name, values, rest)
+        self, program: Program, tables: Sequence[Stage], first: Sequence[Expr], known: Readers
+    ) -> Readers:
+        readers = dict(known)
+        for table in tables:
+            entries = (table.at([*first, *rest]) for rest in np.ndindex(table.shape[len(first) :]))
+            values = [self._arithmetic(ir.redirect(entry, readers)) for entry in entries]
+            held = [program.bind(table.buffer.name, value) for value in values]
+            readers[table.buffer] = functools.partial(_entry, held)
+        return readers
 
 
 def _entry(held: Sequence[Expr], index: Sequence[Expr]) -> Expr:

@@ -1,6 +1,7 @@
 """The stages of sampling at points as formulas, which each target places in loops of its own."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -8,12 +9,13 @@ from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr, has_weight
 from topi_ext.compute.nn.indexing import ravel
+from topi_ext.compute.program import Program
 from topi_ext.compute.sampling.points import SCATTER_KEY
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
-from topi_ext.schedules.lowering.sharing import shared
+from topi_ext.schedules.lowering.sharing import bind_repeats
 from topi_ext.schedules.stage import Stage
 
 
@@ -88,13 +90,19 @@ class Scatter(NamedTuple):
         store = loops[-1].body.then_case
         return Scatter(store.buffer, loops, list(store.indices), store.value.b.a, store.value.b.b)
 
+    @contextlib.contextmanager
+    def taps(
+        self, program: Program, loops: Sequence[tirx.For]
+    ) -> Iterator[tuple[Expr, list[Expr]]]:
+        """The weight and the place less its channel, for each tap of `loops` that has a weight."""
+        with ir.reopen(program, loops):
+            formulas = bind_repeats(program, [self.weight, *self.place[:3]])
+            weight, *place = (program.bind("tap", formula) for formula in formulas)
+            with program.when(has_weight(weight)):
+                yield weight, place
+
     def over(self, loops: Sequence[tirx.For], body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-        """`body` of the weight and the place less its channel, for each tap that has a weight."""
-
-        def tap(weight: Expr, *place: Expr) -> tirx.Stmt:
-            return tirx.IfThenElse(has_weight(weight), body(weight, place), None)
-
-        nest = shared([self.weight, *self.place[:3]], lambda *x: ir.bound("tap", x, tap))
-        for at in reversed(loops):
-            nest = tirx.For(at.loop_var, at.min, at.extent, tirx.ForKind.SERIAL, nest)
-        return nest
+        program = Program()
+        with self.taps(program, loops) as (weight, place):
+            program.add(body(weight, place))
+        return program.body

@@ -15,8 +15,9 @@ from tvm import te, tirx
 from topi_ext.compute.arithmetic import Expr, constants, is_finite
 from topi_ext.compute.detection.overlap import Overlap, UprightOverlap
 from topi_ext.compute.detection.ranking import MAX_CANDIDATES, dropped, score_key
-from topi_ext.compute.detection.steps import FINAL_KEY, Steps, stepwise
+from topi_ext.compute.detection.steps import FINAL_KEY, each, stepwise
 from topi_ext.compute.detection.sweep import MAX_OUTPUT, Kept, Sweep, first_where
+from topi_ext.compute.program import Program
 from topi_ext.core import checks
 from topi_ext.core.operator import Operator
 from topi_ext.core.roles import Role, stage
@@ -259,22 +260,22 @@ class MulticlassNms(UprightNms):
         kept = self.sweep(inputs)
         lists, classes = kept.picks.shape[0], te.max(as_index(inputs[1].shape[1]), 1)
 
-        def join(steps: Steps, _: Expr, **at: Any) -> None:
+        def join(program: Program, _: Expr, **at: Any) -> None:
             ends, count = at["ends"], at["count"]
-            with steps.each("once", 1):
-                total = steps.variable("total", 0)
-                with steps.loop("row", lists) as row:
-                    steps.assign(total, total + count[row])
-                    steps.store(ends, [row], total)
-                steps.store(at["out_count"], [], total)
-            with steps.each("n", at["out"].shape[0], FINAL_KEY) as n:
+            with each(program, "once", 1):
+                total = program.variable("total", 0)
+                with program.loop("row", lists) as row:
+                    program.assign(total, total + count[row])
+                    program.store(ends, [row], total)
+                program.store(at["out_count"], [], total)
+            with each(program, "n", at["out"].shape[0], FINAL_KEY) as n:
                 for column in range(3):
-                    steps.store(at["out"], [n, column], -1)
-                with steps.when(n < at["out_count"][()]):
-                    row = first_where(steps, 0, lists, lambda row: n < ends[row])
+                    program.store(at["out"], [n, column], -1)
+                with program.when(n < at["out_count"][()]):
+                    row = first_where(program, 0, lists, lambda row: n < ends[row])
                     box = at["picks"][row, n - ends[row] + count[row]]
                     for column, value in enumerate((row // classes, row % classes, box)):
-                        steps.store(at["out"], [n, column], value)
+                        program.store(at["out"], [n, column], value)
 
         selected, count = self.outputs(*map(Spec.of, inputs))
         outputs = {"out": selected, "out_count": count, "ends": Spec((lists,), "int64")}

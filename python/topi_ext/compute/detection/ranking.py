@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, float_bits
-from topi_ext.compute.detection.steps import Purpose, Steps, stepwise
+from topi_ext.compute.detection.steps import Purpose, each, stepwise
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import Spec, as_index
 
 #: The key of a candidate that takes no part, such as a NaN. It is below that of every score.
@@ -70,7 +71,7 @@ def rank(keys: te.Tensor, top_k: int | None = None) -> Ranking:
     run = (size + (_RUNS - 1)) // _RUNS
     wide = str(keys.dtype) == "int64"
 
-    def body(steps: Steps, row: Expr, **at: Any) -> None:
+    def body(program: Program, row: Expr, **at: Any) -> None:
         keys, order, count, starts = (at[name] for name in ("keys", "order", "count", "starts"))
         columns = [at["negated"], order] if wide else [order]
 
@@ -79,43 +80,43 @@ def rank(keys: te.Tensor, top_k: int | None = None) -> Ranking:
 
         def count_above(floor: Expr) -> Expr:
             """Also sets `starts` to the count before each run."""
-            with steps.each("part", _RUNS) as part:
-                tally = steps.variable("tally", 0)
-                with steps.loop("n", length(part)) as n:
-                    steps.assign(
+            with each(program, "part", _RUNS) as part:
+                tally = program.variable("tally", 0)
+                with program.loop("n", length(part)) as n:
+                    program.assign(
                         tally, tally + as_index(leading_bits(keys[row, part * run + n]) > floor)
                     )
-                steps.store(starts, [row, part], tally)
-            with steps.each("once", 1):
-                total = steps.variable("total", 0)
-                with steps.loop("part", _RUNS) as part:
-                    tally = steps.variable("tally", starts[row, part])
-                    steps.store(starts, [row, part], total)
-                    steps.assign(total, total + tally)
-                steps.store(count, [row], total)
-            return steps.variable("above", count[row])
+                program.store(starts, [row, part], tally)
+            with each(program, "once", 1):
+                total = program.variable("total", 0)
+                with program.loop("part", _RUNS) as part:
+                    tally = program.variable("tally", starts[row, part])
+                    program.store(starts, [row, part], total)
+                    program.assign(total, total + tally)
+                program.store(count, [row], total)
+            return program.variable("above", count[row])
 
-        floor = steps.variable("floor", tirx.const(DROPPED, "int32"))
+        floor = program.variable("floor", tirx.const(DROPPED, "int32"))
         if top_k is not None:
             # Raise the floor by bisection while enough keys stay above it.
-            lift, left = steps.variable("lift", 2**31), steps.variable("left", size)
-            with steps.repeat_while(tirx.And(lift > 1, left > top_k + top_k // 4)):
-                trial = steps.variable("trial", (as_index(floor) + lift).astype("int32"))
+            lift, remaining = program.variable("lift", 2**31), program.variable("remaining", size)
+            with program.repeat_while(tirx.And(lift > 1, remaining > top_k + top_k // 4)):
+                trial = program.variable("trial", (as_index(floor) + lift).astype("int32"))
                 above = count_above(trial)
-                with steps.when(above >= top_k):
-                    steps.assign(floor, trial)
-                    steps.assign(left, above)
-                steps.assign(lift, lift >> 1)
+                with program.when(above >= top_k):
+                    program.assign(floor, trial)
+                    program.assign(remaining, above)
+                program.assign(lift, lift >> 1)
         live = count_above(floor)
-        with steps.each("part", _RUNS) as part:
-            place = steps.variable("place", starts[row, part])
-            with steps.loop("n", length(part)) as n:
+        with each(program, "part", _RUNS) as part:
+            place = program.variable("place", starts[row, part])
+            with program.loop("n", length(part)) as n:
                 key = keys[row, part * run + n]
-                with steps.when(leading_bits(key) > floor):
+                with program.when(leading_bits(key) > floor):
                     for column, value in zip(columns, entry_of(key, part * run + n), strict=True):
-                        steps.store(column, [row, place], value)
-                    steps.assign(place, place + 1)
-        sort(steps, columns, row, live)
+                        program.store(column, [row, place], value)
+                    program.assign(place, place + 1)
+        sort(program, columns, row, live)
 
     shapes = {"order": (lists, size), "count": (lists,), "starts": (lists, _RUNS)}
     shapes |= {"negated": (lists, size)} if wide else {}
@@ -125,34 +126,36 @@ def rank(keys: te.Tensor, top_k: int | None = None) -> Ranking:
     return Ranking(results["order"], results["count"])
 
 
-def sort(steps: Steps, columns: Sequence[Any], row: Expr, count: Expr) -> None:
+def sort(program: Program, columns: Sequence[Any], row: Expr, count: Expr) -> None:
     """Sort the first `count` entries of a row, rising, by one column and then by the next.
 
     This is the bitonic network in which every comparison points the same way, so that entries
     past `count` need not exist. It has no branch on the data, and each pass is parallel.
     """
-    half = steps.variable("merged", 1)
-    with steps.repeat_while(half < count):
-        gap = steps.variable("gap", half)
-        flip = steps.variable("flip", half * 2 - 1)
-        with steps.repeat_while(gap > 0):
+    half = program.variable("merged", 1)
+    with program.repeat_while(half < count):
+        gap = program.variable("gap", half)
+        flip = program.variable("flip", half * 2 - 1)
+        with program.repeat_while(gap > 0):
             # Count the pairs by their upper entries: those below `count` with the bit `gap` set.
             rest = count & (gap * 2 - 1)
-            pairs = steps.variable("pairs", ((count - rest) >> 1) + te.max(rest - gap, 0))
-            with steps.each("pair", pairs) as pair:
-                upper = steps.variable("upper", pair + (pair & -gap) + gap)
-                _order_pair(steps, columns, row, upper ^ flip, upper)
-            steps.assign(gap, gap >> 1)
-            steps.assign(flip, gap)
-        steps.assign(half, half * 2)
+            pairs = program.variable("pairs", ((count - rest) >> 1) + te.max(rest - gap, 0))
+            with each(program, "pair", pairs) as pair:
+                upper = program.variable("upper", pair + (pair & -gap) + gap)
+                _order_pair(program, columns, row, upper ^ flip, upper)
+            program.assign(gap, gap >> 1)
+            program.assign(flip, gap)
+        program.assign(half, half * 2)
 
 
-def _order_pair(steps: Steps, columns: Sequence[Any], row: Expr, lower: Expr, upper: Expr) -> None:
+def _order_pair(
+    program: Program, columns: Sequence[Any], row: Expr, lower: Expr, upper: Expr
+) -> None:
     pairs = [
-        (steps.variable("a", column[row, lower]), steps.variable("b", column[row, upper]))
+        (program.variable("a", column[row, lower]), program.variable("b", column[row, upper]))
         for column in columns
     ]
     swap = precedes([b for _, b in pairs], [a for a, _ in pairs])
     for column, (a, b) in zip(columns, pairs, strict=True):
-        steps.store(column, [row, lower], tirx.Select(swap, b, a))
-        steps.store(column, [row, upper], tirx.Select(swap, a, b))
+        program.store(column, [row, lower], tirx.Select(swap, b, a))
+        program.store(column, [row, upper], tirx.Select(swap, a, b))

@@ -15,9 +15,9 @@ from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.program import Loop, Program
 from topi_ext.core.spec import Spec, as_index
 
-#: The outermost loop of a stage. Its turns share nothing.
+#: The outermost loop of a stage. Its iterations share nothing.
 LISTS_KEY = "topi_ext.lists"
-#: A loop whose turns are independent. Everything outside such loops only sets variables.
+#: A loop whose iterations are independent. Everything outside such loops only sets variables.
 EACH_KEY = "topi_ext.each"
 #: With EACH_KEY: no later step of the stage reads what the loop writes.
 FINAL_KEY = "topi_ext.final"
@@ -60,12 +60,12 @@ def stepwise(
     body: Callable[..., None],
     purpose: Purpose | None = None,
 ) -> dict[str, te.Tensor]:
-    """A stage that fills `outputs` by `body(steps, list, **buffers)` for each list."""
+    """A stage that fills `outputs` by `body(program, list, **buffers)` for each list."""
     buffers = {
         key: tirx.decl_buffer([*map(as_index, value.shape)], value.dtype, key, layout=None)
         for key, value in {**inputs, **outputs}.items()
     }
-    steps, row = Steps(), tirx.Var("list", "int64")
+    program, row = Program(), tirx.Var("list", "int64")
     notes: dict[str, Any] = {LISTS_KEY: 1}
     if purpose:
         names = list(buffers), list(purpose.operands)
@@ -73,9 +73,11 @@ def stepwise(
         # Passes rename buffers and sizes in statements alone. This one compiles to nothing.
         operands = [tirx.BufferLoad(b, [as_index(0)] * len(b.shape)) for b in buffers.values()]
         operands += map(as_index, purpose.operands.values())
-        steps.statements.append(tirx.Evaluate(tirx.call_pure_extern("int32", "of", *operands)))
-    body(steps, row, **buffers)
-    nest = tirx.For(row, as_index(0), as_index(lists), tirx.ForKind.SERIAL, steps.body, None, notes)
+        program.add(tirx.Evaluate(tirx.call_pure_extern("int32", "of", *operands)))
+    body(program, row, **buffers)
+    nest = tirx.For(
+        row, as_index(0), as_index(lists), tirx.ForKind.SERIAL, program.body, None, notes
+    )
     results = te.extern(
         [list(buffers[key].shape) for key in outputs],
         list(inputs.values()),

@@ -10,7 +10,8 @@ from tvm import te, tirx
 from topi_ext.compute.arithmetic import Expr, real
 from topi_ext.compute.detection.overlap import Overlap
 from topi_ext.compute.detection.ranking import candidate, rank
-from topi_ext.compute.detection.steps import FINAL_KEY, Purpose, Steps, stepwise
+from topi_ext.compute.detection.steps import FINAL_KEY, Purpose, each, stepwise
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import Spec, as_index
 
 MAX_OUTPUT = 2**24
@@ -68,54 +69,58 @@ class Sweep:
         stage = stepwise("sweep", lists, inputs, outputs, self._sweep, purpose)
         return Kept(stage["picks"], stage["count"])
 
-    def _sweep(self, steps: Steps, row: Expr, **at: Any) -> None:
+    def _sweep(self, program: Program, row: Expr, **at: Any) -> None:
         """Every pair, one at a time. Each target's schedule has faster steps to the same picks."""
         overlap, columns, last = self.overlap, at["columns"], self.overlap.width - 1
-        live = steps.variable("live", te.min(at["ranked"][row], columns.shape[2]))
+        live = program.variable("live", te.min(at["ranked"][row], columns.shape[2]))
 
-        def index(turn: Expr) -> Expr:
-            return candidate(at["order"][row, turn])
+        def index(position: Expr) -> Expr:
+            return candidate(at["order"][row, position])
 
-        def box(turn: Expr) -> list[Expr]:
-            return [columns[row, n, turn] for n in range(overlap.width)]
+        def box(position: Expr) -> list[Expr]:
+            return [columns[row, n, position] for n in range(overlap.width)]
 
         # An area of NaN marks a box as struck out.
-        with steps.each("turn", live) as turn:
+        with each(program, "position", live) as position:
             image = row // te.max(as_index(self.lists_per_image), 1)
-            for n, value in enumerate(read_box(steps, overlap, at["corners"], image, index(turn))):
-                steps.store(columns, [row, n, turn], value)
-
-        threshold = steps.let(overlap.threshold(at["limits"][0], str(at["corners"].dtype)))
-        most = steps.variable("most", most_kept(at["limits"], self.capacity))
-        turn, kept = steps.variable("turn", 0), steps.variable("kept", 0)
-        with steps.repeat_while(tirx.And(turn < live, kept < most)):
-            own = [*map(steps.let, box(turn))]
-            stands = tirx.Not(tirx.isnan(own[-1]))
-            with steps.when(stands):
-                with steps.each("once", 1, FINAL_KEY):
-                    steps.store(at["picks"], [row, kept], index(turn))
-                steps.assign(kept, kept + 1)
-            with (
-                steps.when(stands if overlap.is_greedy else tirx.const(True)),
-                steps.each("other", live - turn - 1, start=turn + 1) as other,
+            for n, value in enumerate(
+                read_box(program, overlap, at["corners"], image, index(position))
             ):
-                drops = overlap.drops(own, box(other), threshold, steps.let)
+                program.store(columns, [row, n, position], value)
+
+        threshold = program.let(overlap.threshold(at["limits"][0], str(at["corners"].dtype)))
+        most = program.variable("most", most_kept(at["limits"], self.capacity))
+        position, kept = program.variable("position", 0), program.variable("kept", 0)
+        with program.repeat_while(tirx.And(position < live, kept < most)):
+            own = [*map(program.let, box(position))]
+            stands = tirx.Not(tirx.isnan(own[-1]))
+            with program.when(stands):
+                with each(program, "once", 1, FINAL_KEY):
+                    program.store(at["picks"], [row, kept], index(position))
+                program.assign(kept, kept + 1)
+            with (
+                program.when(stands if overlap.is_greedy else tirx.const(True)),
+                each(program, "other", live - position - 1, start=position + 1) as other,
+            ):
+                drops = overlap.drops(own, box(other), threshold, program.let)
                 if "classes" in at:
                     drops = tirx.And(
-                        drops, at["classes"][index(turn)] == at["classes"][index(other)]
+                        drops, at["classes"][index(position)] == at["classes"][index(other)]
                     )
-                with steps.when(drops):
-                    steps.store(columns, [row, last, other], tirx.const(math.nan, columns.dtype))
-            steps.assign(turn, turn + 1)
-        with steps.each("once", 1, FINAL_KEY):
-            steps.store(at["count"], [row], kept)
+                with program.when(drops):
+                    program.store(columns, [row, last, other], tirx.const(math.nan, columns.dtype))
+            program.assign(position, position + 1)
+        with each(program, "once", 1, FINAL_KEY):
+            program.store(at["count"], [row], kept)
 
 
-def read_box(steps: Steps, overlap: Overlap, corners: Any, image: Expr, index: Expr) -> list[Expr]:
+def read_box(
+    program: Program, overlap: Overlap, corners: Any, image: Expr, index: Expr
+) -> list[Expr]:
     """The columns of one box of `corners`."""
-    index = steps.let(index)
-    given = [steps.let(corners[image, index, n]) for n in range(overlap.given)]
-    return overlap.columns(given, steps.let)
+    index = program.let(index)
+    given = [program.let(corners[image, index, n]) for n in range(overlap.given)]
+    return overlap.columns(given, program.let)
 
 
 def most_kept(limits: Any, capacity: Expr) -> Expr:
@@ -125,11 +130,11 @@ def most_kept(limits: Any, capacity: Expr) -> Expr:
     return te.min(whole, as_index(capacity))
 
 
-def first_where(steps: Steps, start: Expr, stop: Expr, holds: Callable[[Expr], Expr]) -> Expr:
+def first_where(program: Program, start: Expr, stop: Expr, holds: Callable[[Expr], Expr]) -> Expr:
     """By bisection, the first index from which `holds` is true; or `stop`."""
-    low, high = steps.variable("low", start), steps.variable("high", stop)
-    with steps.repeat_while(low < high):
-        middle = steps.variable("middle", (low + high) >> 1)
-        steps.assign(high, tirx.Select(holds(middle), middle, high))
-        steps.assign(low, tirx.Select(holds(middle), low, middle + 1))
+    low, high = program.variable("low", start), program.variable("high", stop)
+    with program.repeat_while(low < high):
+        middle = program.variable("middle", (low + high) >> 1)
+        program.assign(high, tirx.Select(holds(middle), middle, high))
+        program.assign(low, tirx.Select(holds(middle), low, middle + 1))
     return low

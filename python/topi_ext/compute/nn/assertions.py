@@ -7,8 +7,9 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr
-from topi_ext.compute.detection.steps import FINAL_KEY, Steps, stepwise
+from topi_ext.compute.detection.steps import FINAL_KEY, each, stepwise
 from topi_ext.compute.nn.selection import at, in_order
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import Spec, as_index
 
 #: The bytes of a message. It is an input of the kernel, so that nodes can share the code.
@@ -45,20 +46,20 @@ def checked(
 ) -> te.Tensor:
     """Raises ValueError unless `holds(element, *index)` throughout. The result means nothing."""
 
-    def body(steps: Steps, _: Expr, data: Any, message: Any, done: Any) -> None:
-        faults = steps.variable("faults", 0)
-        with in_order(steps, data.shape) as index:
-            steps.assign(faults, faults + 1 - as_index(holds(at(data, index), *index)))
-        with steps.each("once", 1, FINAL_KEY):
-            with steps.when(faults > 0):
-                steps.statements += _raising(message, numbers)
-            steps.store(done, [0], 1)
+    def body(program: Program, _: Expr, data: Any, message: Any, done: Any) -> None:
+        faults = program.variable("faults", 0)
+        with in_order(program, data.shape) as index:
+            program.assign(faults, faults + 1 - as_index(holds(at(data, index), *index)))
+        with each(program, "once", 1, FINAL_KEY):
+            with program.when(faults > 0):
+                _raise(program, message, numbers)
+            program.store(done, [0], 1)
 
     inputs = {"data": data, "message": message}
     return stepwise("check", 1, inputs, {"done": Spec((1,), "int64")}, body)["done"]
 
 
-def _raising(message: Any, numbers: Sequence[Expr]) -> list[tirx.Stmt]:
+def _raise(program: Program, message: Any, numbers: Sequence[Expr]) -> None:
     # TVM would shrink a buffer to the one element whose address is taken.
     room = tirx.tvm_stack_alloca("shape", (_LENGTH + _ROOM) // 8)
     line, pattern = tirx.Var("line", room.ty), tirx.address_of(message[0])
@@ -67,7 +68,9 @@ def _raising(message: Any, numbers: Sequence[Expr]) -> list[tirx.Stmt]:
         tirx.call_extern("int32", "TVMFFIErrorSetRaisedFromCStr", "ValueError", line),
         tirx.tvm_throw_last_error(),
     )
-    return [tirx.Bind(line, room), *map(tirx.Evaluate, calls)]
+    program.add(tirx.Bind(line, room))
+    for call in calls:
+        program.add(tirx.Evaluate(call))
 
 
 def raises(statement: tirx.Stmt) -> bool:

@@ -9,9 +9,10 @@ from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp_index, unravel
 from topi_ext.compute.detection.ranking import DROPPED, candidate, dropped, rank, score_key
-from topi_ext.compute.detection.steps import FINAL_KEY, Steps, stepwise
+from topi_ext.compute.detection.steps import FINAL_KEY, each, stepwise
 from topi_ext.compute.nn.elementwise import cast
 from topi_ext.compute.nn.indexing import choose, compute, is_one, ravel, replaced, wrapped
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import Spec, as_index
 
 #: From a source's index and the buffer of indices, the index that it is written to.
@@ -19,11 +20,11 @@ Destination = Callable[[Sequence[Expr], Any], Sequence[Expr]]
 
 
 @contextlib.contextmanager
-def in_order(steps: Steps, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
+def in_order(program: Program, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
     """One thread's loops over `shape`."""
     with contextlib.ExitStack() as loops:
-        loops.enter_context(steps.each("once", 1))
-        yield [loops.enter_context(steps.loop("n", size)) for size in shape]
+        loops.enter_context(each(program, "once", 1))
+        yield [loops.enter_context(program.loop("n", size)) for size in shape]
 
 
 def at(buffer: Any, index: Sequence[Expr]) -> Expr:
@@ -33,14 +34,14 @@ def at(buffer: Any, index: Sequence[Expr]) -> Expr:
 def nonzero(data: te.Tensor) -> list[te.Tensor]:
     """The row-major numbers of the elements that are not zero, padded; and their (1,) count."""
 
-    def body(steps: Steps, _: Expr, data: Any, numbers: Any, count: Any) -> None:
-        found = steps.variable("found", 0)
-        with in_order(steps, data.shape) as index:
+    def body(program: Program, _: Expr, data: Any, numbers: Any, count: Any) -> None:
+        found = program.variable("found", 0)
+        with in_order(program, data.shape) as index:
             # Stored whether it is wanted or not, since a branch would often be mispredicted.
-            steps.store(numbers, [found], ravel(index, data.shape))
-            steps.assign(found, found + as_index(cast(at(data, index), "bool")))
-        with steps.each("once", 1, FINAL_KEY):
-            steps.store(count, [0], found)
+            program.store(numbers, [found], ravel(index, data.shape))
+            program.assign(found, found + as_index(cast(at(data, index), "bool")))
+        with each(program, "once", 1, FINAL_KEY):
+            program.store(count, [0], found)
 
     outputs = {"numbers": Spec((math.prod(data.shape),), "int64"), "count": Spec((1,), "int64")}
     return list(stepwise("nonzero", 1, {"data": data}, outputs, body).values())
@@ -92,11 +93,11 @@ def last_writers(
 ) -> te.Tensor:
     """For each target of a scatter, the number of the last source that goes there, or -1."""
 
-    def body(steps: Steps, _: Expr, indices: Any, writers: Any) -> None:
-        with in_order(steps, targets) as index:
-            steps.store(writers, index, -1)
-        with in_order(steps, sources) as index:
-            steps.store(writers, destination(index, indices), ravel(index, sources))
+    def body(program: Program, _: Expr, indices: Any, writers: Any) -> None:
+        with in_order(program, targets) as index:
+            program.store(writers, index, -1)
+        with in_order(program, sources) as index:
+            program.store(writers, destination(index, indices), ravel(index, sources))
 
     outputs = {"writers": Spec(tuple(targets), "int64")}
     return stepwise("writers", 1, {"indices": indices}, outputs, body)["writers"]
@@ -149,12 +150,12 @@ def scatter_reduce(
     destination: Destination,
     combine: Callable[[Expr, Expr], Expr],
 ) -> te.Tensor:
-    def body(steps: Steps, _: Expr, data: Any, indices: Any, updates: Any, out: Any) -> None:
-        with in_order(steps, data.shape) as index:
-            steps.store(out, index, at(data, index))
-        with in_order(steps, updates.shape) as index:
+    def body(program: Program, _: Expr, data: Any, indices: Any, updates: Any, out: Any) -> None:
+        with in_order(program, data.shape) as index:
+            program.store(out, index, at(data, index))
+        with in_order(program, updates.shape) as index:
             place = destination(index, indices)
-            steps.store(out, place, combine(at(out, place), at(updates, index)))
+            program.store(out, place, combine(at(out, place), at(updates, index)))
 
     inputs = {"data": data, "indices": indices, "updates": updates}
     return stepwise("scatter", 1, inputs, {"out": Spec.of(data)}, body)["out"]
@@ -163,12 +164,15 @@ def scatter_reduce(
 def cumsum(data: te.Tensor, axis: int, exclusive: bool, reverse: bool) -> te.Tensor:
     lines, length = replaced(list(data.shape), axis), data.shape[axis]
 
-    def body(steps: Steps, _: Expr, data: Any, out: Any) -> None:
-        with steps.each("line", math.prod(lines), FINAL_KEY) as line:
-            total, others = steps.variable("total", tirx.const(0, data.dtype)), unravel(line, lines)
-            with steps.loop("n", length) as n:
+    def body(program: Program, _: Expr, data: Any, out: Any) -> None:
+        with each(program, "line", math.prod(lines), FINAL_KEY) as line:
+            total, others = (
+                program.variable("total", tirx.const(0, data.dtype)),
+                unravel(line, lines),
+            )
+            with program.loop("n", length) as n:
                 index = [*others[:axis], length - 1 - n if reverse else n, *others[axis:]]
-                steps.store(out, index, total if exclusive else total + at(data, index))
-                steps.assign(total, total + at(data, index))
+                program.store(out, index, total if exclusive else total + at(data, index))
+                program.assign(total, total + at(data, index))
 
     return stepwise("cumsum", 1, {"data": data}, {"out": Spec.of(data)}, body)["out"]

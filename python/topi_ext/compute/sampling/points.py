@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp_index, has_weight
-from topi_ext.compute.detection.steps import Steps, stepwise
+from topi_ext.compute.detection.steps import stepwise
+from topi_ext.compute.program import Program
 from topi_ext.compute.sampling.pooling import accumulator
 from topi_ext.compute.sampling.taps import Taps, like
 from topi_ext.core.checks import to_layout, to_nchw
@@ -138,24 +139,24 @@ def scattered(
     """The features' gradient. `describe` reads a stand-in for each of `tensors`, and no others."""
     shape, dtype = like_features
 
-    def body(steps: Steps, _: Expr, out: Any, **buffers: Any) -> None:
+    def body(program: Program, _: Expr, out: Any, **buffers: Any) -> None:
         points, incoming = describe(*buffers.values())
         with contextlib.ExitStack() as loops:
-            everywhere = [loops.enter_context(steps.loop("n", extent)) for extent in shape]
-            steps.store(out, everywhere, tirx.const(0, dtype))
+            everywhere = [loops.enter_context(program.loop("n", extent)) for extent in shape]
+            program.store(out, everywhere, tirx.const(0, dtype))
         with contextlib.ExitStack() as loops:
 
             def over(*extents: Expr) -> list[Expr]:
-                return [loops.enter_context(steps.loop("n", extent)) for extent in extents]
+                return [loops.enter_context(program.loop("n", extent)) for extent in extents]
 
-            first = loops.enter_context(steps.loop("n", points.items[0], SCATTER_KEY))
+            first = loops.enter_context(program.loop("n", points.items[0], SCATTER_KEY))
             item = [first, *over(*points.items[1:])]
             *sample, a, b, c = over(*points.samples(*item), points.taps, points.taps, shape[3])
             point = points.at(*item, *sample)
             weight = point.weight(a, b).astype(dtype)
             place = (point.image, point.pixel(a, b), as_index(point.group), c)
-            with steps.when(has_weight(weight)):
-                steps.store(out, place, out[place] + weight * incoming(*item, *sample, c))
+            with program.when(has_weight(weight)):
+                program.store(out, place, out[place] + weight * incoming(*item, *sample, c))
 
     inputs = {f"input{n}": tensor for n, tensor in enumerate(tensors)}
     return stepwise("scattered", 1, inputs, {"out": like_features}, body)["out"]

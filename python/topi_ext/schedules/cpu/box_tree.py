@@ -1,7 +1,7 @@
 """A spatial index for NMS: a packed R-tree, whose nodes and leaves are each one vector wide.
 
-Boxes are sorted by the size of their sides, then into upright strips a few boxes wide, and then
-from top to bottom. Neighbours in that order make a leaf. Strips follow the boxes' size and not the
+Boxes are sorted by the size of their sides, then into upright tiles a few boxes wide, and then
+from top to bottom. Neighbours in that order make a leaf. Tiles follow the boxes' size and not the
 image's, so neither a far outlier nor a few large boxes spoil the rest. The order affects speed
 alone: every node bounds what is below it.
 """
@@ -18,6 +18,7 @@ from topi_ext.compute.detection.overlap import Box
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu.box_vectors import BoxVectors
 from topi_ext.schedules.cpu.ranking import Sorter
+from topi_ext.schedules.cpu.vectors import mask, set_bits
 
 #: A node holds the least x1, y1, area, -x2, -y2 and -area below each of its children.
 _LIMITS = 6
@@ -27,7 +28,7 @@ _MOST_LEVELS = 12
 _OCTAVE = 2**23
 #: Sides within this many octaves of each other are of one size.
 _SIZE_OCTAVES = 3
-#: The bits of a sort key for the strip, and for the place along it.
+#: The bits of a sort key for the tile, and for the place along it.
 _CELL_BITS = 24
 #: Boxes are ruled out by a slightly lower threshold, which covers all rounding of the IoU.
 _MARGIN = 0.99
@@ -144,32 +145,32 @@ class BoxTree:
         with program.counted("step", self._depth) as step:
             first, stop = program.let(self._levels[self._depth - 1 - step]), program.let(tail)
             with program.repeat_while(head < stop):
-                node = program.fixed(as_index(queue[head]))
-                row = program.fixed(first + node)
+                node = program.bind("node", as_index(queue[head]))
+                row = program.bind("row", first + node)
 
                 def meets(lane: Expr) -> Expr:
                     tests = (self._nodes[row, n, lane] <= x for n, x in enumerate(wanted))
                     return functools.reduce(tirx.And, tests)
 
-                with program.set_bits(program.mask(self._lanes, meets)) as lane:
+                with set_bits(program, mask(program, self._lanes, meets)) as lane:
                     program.store(queue, [tail], (node * self._lanes + lane).astype("int32"))
                     program.assign(tail, tail + 1)
                 program.assign(head, head + 1)
         with program.counted("n", tail - head, head) as n:
-            yield program.fixed(as_index(queue[n]))
+            yield program.bind("leaf", as_index(queue[n]))
 
     def _query(self, own: Box, threshold: Expr) -> list[Expr]:
         """The most that each limit may be, for a box that `own` drops.
 
-        That box covers more than the threshold's share of `own`, so it reaches that far in from
-        each side. Neither area is less than that share of the other.
+        That box covers more than the threshold's fraction of `own`, so it reaches that far in from
+        each side. Neither area is less than that fraction of the other.
         """
         program, constant, area = self._program, self.leaves.constant, own[-1]
-        share = threshold.astype(area.ty) * constant(_MARGIN)
-        share = program.let(tirx.Select(area > constant(_LEAST_AREA), share, constant(0)))
-        depth = te.min(share, constant(self._overlap.evenness))
+        fraction = threshold.astype(area.ty) * constant(_MARGIN)
+        fraction = program.let(tirx.Select(area > constant(_LEAST_AREA), fraction, constant(0)))
+        depth = te.min(fraction, constant(self._overlap.evenness))
         x1, y1, x2, y2 = self._overlap.bounds(own)
         dx, dy = (x2 - x1) * depth, (y2 - y1) * depth
-        largest = tirx.Select(share > 0, area / share, constant(math.inf))
-        least = tirx.Select(share > 0, area * share, constant(-math.inf))
+        largest = tirx.Select(fraction > 0, area / fraction, constant(math.inf))
+        least = tirx.Select(fraction > 0, area * fraction, constant(-math.inf))
         return [x2 - dx, y2 - dy, largest, -(x1 + dx), -(y1 + dy), -least]

@@ -1,5 +1,6 @@
 """Boxes laid out so that a CPU compares one box with a vector of them."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr
-from topi_ext.compute.detection.overlap import Box, Let, Overlap
-from topi_ext.schedules.cpu.program import Program
+from topi_ext.compute.detection.overlap import Box, Let, Overlap, with_lets
+from topi_ext.compute.program import Program
+from topi_ext.schedules.cpu.vectors import mask
 
 
 class BoxVectors:
@@ -41,7 +43,8 @@ class BoxVectors:
         """Before `count` boxes are put: strike out the lanes that will be left over."""
         for n in range(self.overlap.width):
             value = self.constant(math.nan if n == self.overlap.width - 1 else 0)
-            self.program.store_vector(self._columns, [count >> self.bits, n], lambda *_, x=value: x)
+            with self.program.lanes(self.lanes) as lane:
+                self.program.store(self._columns, [count >> self.bits, n, lane], value)
 
     def constant(self, value: float) -> Any:
         return tirx.const(value, self.dtype)
@@ -60,9 +63,10 @@ class BoxVectors:
             other = self.in_lane(vector, lane)
             return tirx.And(stands(other), overlap.may_drop(own, other, threshold))
 
-        worth = program.mask(self.lanes, at_risk) != 0 if overlap.is_costly else tirx.const(True)
-        with program.when(worth):
-            program.store_vector(self._columns, [vector, overlap.width - 1], marked)
+        worth = mask(program, self.lanes, at_risk) != 0 if overlap.is_costly else tirx.const(True)
+        with program.when(worth), program.lanes(self.lanes) as lane:
+            area = with_lets(functools.partial(marked, lane))
+            program.store(self._columns, [vector, overlap.width - 1, lane], area)
 
 
 def stands(box: Box) -> Expr:

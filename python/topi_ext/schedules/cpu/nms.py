@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from tvm import s_tir, tirx
 from tvm.target import Target
 
+from topi_ext.compute.arithmetic import constant
 from topi_ext.compute.detection.steps import PURPOSE_KEY, Purpose
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.schedules.cpu.machine import vector_lanes
-from topi_ext.schedules.cpu.program import Program
 from topi_ext.schedules.cpu.ranking import rank
-from topi_ext.schedules.cpu.stagewise import flattened
 from topi_ext.schedules.cpu.sweep import sweep
 from topi_ext.schedules.kernel import Kernel
-from topi_ext.schedules.lowering.flat import finish
-from topi_ext.schedules.lowering.ir import collect, constant, nests
+from topi_ext.schedules.lowering.flat import finish, flattened
+from topi_ext.schedules.lowering.ir import collect, nests
 from topi_ext.schedules.rule import Rule
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu import machine, stagewise, vectors
-from topi_ext.schedules.cpu.program import Program
+from topi_ext.schedules.cpu import machine, stagewise
+from topi_ext.schedules.cpu.vectors import mask
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.rule import Rule
@@ -44,55 +45,47 @@ def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
 def _tabulated(table: Stage) -> tirx.Stmt:
     """All columns of a box in one step, so that they share its sine and cosine."""
     width, count = table.shape
-
-    def box(k: Expr) -> tirx.Stmt:
-        columns = map(as_index, range(width))
-        return ir.sequence(
-            tirx.BufferStore(table.buffer, table.at([n, k]), [n, k]) for n in columns
-        )
-
-    return vectors.tasks([count], True, box)
+    program = Program()
+    with program.tasks([count]) as (k,):
+        for n in range(width):
+            program.store(table.buffer, [n, k], table.at([n, k]))
+    return program.body
 
 
 def _pairs(out: Stage, config: Config) -> tirx.Stmt:
     *rows, columns = map(as_index, out.shape)
-    choice, lanes = out.value, config.lanes
-    near, measure = choice.args[:2] if ir.is_choice(choice) else (tirx.const(True), choice)
-    zero = tirx.const(0, out.dtype)
-
-    def line(program: Program, row: list[Expr], start: Expr, stop: Expr) -> None:
-        def fill(first: Expr, value: Expr) -> None:
-            def store(n: Expr) -> tirx.Stmt:
-                index = [*row, first + n]
-                return tirx.BufferStore(out.buffer, out.bound(value, index), index)
-
-            program.add(vectors.lanes_loop(lanes, store))
-
-        whole = program.fixed(tirx.truncdiv(stop - start, as_index(lanes)))
-        with program.loop("vector", whole) as vector:
-            first = start + vector * lanes
-            some = program.mask(lanes, lambda n: out.bound(near, [*row, first + n]))
-            with program.when(some != 0):
-                fill(first, tirx.Select(near, measure, zero))
-            with program.when(some == 0):
-                fill(first, zero)
-        rest = start + whole * lanes
-        with program.counted("column", stop - rest, rest) as column:
-            program.store(out.buffer, [*row, column], out.at([*row, column]))
-
-    def task(run: Expr, *band: Expr) -> tirx.Stmt:
-        program, start = Program(), run * config.run
-        stop = program.fixed(te.min(start + config.run, columns))
+    counts = [ceil_div(columns, config.run), *(ceil_div(n, _ROWS) for n in rows)]
+    program = Program()
+    with program.tasks(counts) as (run, *band):
+        start = run * config.run
+        stop = program.bind("stop", te.min(start + config.run, columns))
         if band:
             top = band[0] * _ROWS
             with program.counted("row", te.min(rows[0] - top, _ROWS), top) as row:
-                line(program, [row], start, stop)
+                _line(program, out, [row], start, stop, config.lanes)
         else:
-            line(program, [], start, stop)
-        return program.body
+            _line(program, out, [], start, stop, config.lanes)
+    return program.body
 
-    counts = [vectors.ceil_div(columns, config.run), *(vectors.ceil_div(n, _ROWS) for n in rows)]
-    return vectors.tasks(counts, True, task)
+
+def _line(
+    program: Program, out: Stage, row: list[Expr], start: Expr, stop: Expr, lanes: int
+) -> None:
+    """One box against those from `start` to `stop`. A vector of distant boxes is not measured."""
+    choice, zero = out.value, tirx.const(0, out.dtype)
+    near, measure = choice.args[:2] if ir.is_choice(choice) else (tirx.const(True), choice)
+    whole = program.bind("whole", tirx.truncdiv(stop - start, as_index(lanes)))
+    with program.loop("vector", whole) as vector:
+        first = start + vector * lanes
+        some = mask(program, lanes, lambda n: out.bound(near, [*row, first + n]))
+        with program.when(some != 0), program.lanes(lanes) as n:
+            index = [*row, first + n]
+            program.store(out.buffer, index, out.bound(tirx.Select(near, measure, zero), index))
+        with program.when(some == 0), program.lanes(lanes) as n:
+            program.store(out.buffer, [*row, first + n], zero)
+    rest = start + whole * lanes
+    with program.counted("column", stop - rest, rest) as column:
+        program.store(out.buffer, [*row, column], out.at([*row, column]))
 
 
 RULE = Rule(default, space, apply)

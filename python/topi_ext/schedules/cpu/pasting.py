@@ -10,9 +10,9 @@ from typing import Any
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu.vectors import ceil_div, scratch, tasks
 from topi_ext.schedules.cuda.stages import replace_stages
 from topi_ext.schedules.cuda.vectors import at_any_address
 from topi_ext.schedules.kernel import Kernel
@@ -37,79 +37,57 @@ def space(kernel: Kernel, target: Target) -> dict[str, list[Any]]:
 
 def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
     pasting = Pasting(kernel)
-    out = pasting.out.buffer
-
-    def band(box: Expr, number: Expr) -> tirx.Stmt:
-        top = number * config.rows
+    program = Program()
+    with program.tasks([pasting.boxes, ceil_div(pasting.height, config.rows)]) as (box, band):
+        top = band * config.rows
         bottom = te.min(top + config.rows, pasting.height)
-
-        def clear(n: Expr) -> tirx.Stmt:
-            return tirx.BufferStore(out, pasting.zero, [box, top, n])
-
-        def fill(known: Readers) -> tirx.Stmt:
-            (first, stop), columns = pasting.spans(known)
-            rows = te.max(first, top), te.min(stop, bottom)
-            covers = tirx.all(rows[0] < rows[1], columns[0] < columns[1])
-            return tirx.IfThenElse(covers, _fill(pasting, box, rows, columns, known), None)
-
-        return ir.sequence(
-            [ir.loop("n", (bottom - top) * pasting.width, clear), pasting.with_box(box, fill)]
-        )
-
-    body = tasks([pasting.boxes, ceil_div(pasting.height, config.rows)], True, band)
-    return at_any_address(replace_stages(kernel, [s for s in kernel.stages if s.facts.role], body))
+        with program.loop("n", (bottom - top) * pasting.width) as n:
+            program.store(pasting.out.buffer, [box, top, n], pasting.zero)
+        known = pasting.bind_box(program, box)
+        (first, stop), columns = pasting.spans(known)
+        rows = te.max(first, top), te.min(stop, bottom)
+        with program.when(tirx.all(rows[0] < rows[1], columns[0] < columns[1])):
+            _fill(program, pasting, box, rows, columns, known)
+    stages = [stage for stage in kernel.stages if stage.facts.role]
+    return at_any_address(replace_stages(kernel, stages, program.body))
 
 
-def _fill(pasting: Pasting, box: Expr, rows: Any, columns: Any, known: Readers) -> tirx.Stmt:
+def _fill(
+    program: Program, pasting: Pasting, box: Expr, rows: Any, columns: Any, known: Readers
+) -> None:
     (top, bottom), (left, right) = rows, columns
-    taps = {t: scratch(t.buffer.name, [2, pasting.width], t.dtype) for t in pasting.taps("col")}
-    stretched = scratch("stretched", [2, pasting.width], pasting.stretched.dtype)
-    held = scratch("held", [2], "int64")
-    stored = {
-        table.buffer: lambda at, buffer=buffer: buffer[at[2], at[1]]
-        for table, buffer in taps.items()
+    taps = {
+        table.buffer: program.allocate(table.buffer.name, [2, pasting.width], table.dtype)
+        for table in pasting.taps("col")
     }
+    stored = {table: lambda at, copy=copy: copy[at[2], at[1]] for table, copy in taps.items()}
+    stretched = program.allocate("stretched", [2, pasting.width], pasting.stretched.dtype)
+    # The line of the mask that each row of `stretched` holds.
+    held = program.allocate("held", [2], "int64")
+    for tap in (0, 1):
+        program.store(held, [tap], -1)
 
-    def across(body: Any) -> tirx.Stmt:
-        return ir.loop("x", right - left, lambda n: body(left + n))
+    with program.loop("x", right - left) as n:
+        x = left + n
+        own = pasting.bind_taps(program, "col", box, x, known)
+        for table, copy in taps.items():
+            for tap in (0, 1):
+                program.store(copy, [tap, x], own[table]([tap]))
 
-    def tabulate(x: Expr) -> tirx.Stmt:
-        def store(own: Readers) -> tirx.Stmt:
-            return ir.sequence(
-                tirx.BufferStore(buffer, own[table.buffer]([tap]), [as_index(tap), x])
-                for table, buffer in taps.items()
-                for tap in (0, 1)
-            )
-
-        return pasting.with_taps("col", box, x, known, store)
-
-    def stretch(tap: Expr, line: Expr) -> tirx.Stmt:
-        def store(x: Expr) -> tirx.Stmt:
-            value = ir.redirect(pasting.stretched.at([box, line, x]), stored)
-            return tirx.BufferStore(stretched, value, [tap, x])
-
-        renew = ir.sequence([across(store), tirx.BufferStore(held, line, [tap])])
-        return tirx.IfThenElse(held[tap] != line, renew, None)
-
-    def row(y: Expr) -> tirx.Stmt:
-        def paste(own: Readers) -> tirx.Stmt:
-            def store(x: Expr) -> tirx.Stmt:
-                value = pasting.value([box, y, x], own, [stretched[0, x], stretched[1, x]])
-                return tirx.BufferStore(pasting.out.buffer, value, [box, y, x])
-
-            lines = enumerate(pasting.lines([box, y, left], own))
-            return ir.sequence([*(stretch(as_index(n), line) for n, line in lines), across(store)])
-
-        return pasting.with_taps("row", box, y, known, paste)
-
-    return ir.sequence(
-        [
-            *map(tirx.AllocBuffer, (*taps.values(), stretched, held)),
-            *(tirx.BufferStore(held, as_index(-1), [as_index(tap)]) for tap in (0, 1)),
-            across(tabulate),
-            ir.loop("y", bottom - top, lambda n: row(top + n)),
-        ]
-    )
+    with program.loop("y", bottom - top) as row:
+        y = top + row
+        own = pasting.bind_taps(program, "row", box, y, known)
+        for tap, line in enumerate(pasting.lines([box, y, left], own)):
+            with program.when(held[as_index(tap)] != line):
+                with program.loop("x", right - left) as n:
+                    x = left + n
+                    value = ir.redirect(pasting.stretched.at([box, line, x]), stored)
+                    program.store(stretched, [tap, x], value)
+                program.store(held, [tap], line)
+        with program.loop("x", right - left) as n:
+            x = left + n
+            value = pasting.value([box, y, x], own, [stretched[0, x], stretched[1, x]])
+            program.store(pasting.out.buffer, [box, y, x], value)
 
 
 RULE = Rule(default, space, apply)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import tvm
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant
 from topi_ext.compute.nn.indexing import ravel
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu import vectors
 from topi_ext.schedules.formula import Formula, volume
 from topi_ext.schedules.lowering import ir
-from topi_ext.schedules.lowering.transpose import Side, transposed
+from topi_ext.schedules.lowering.transpose import Side, transpose_elements, transpose_if_large
 
 #: The side of a task's block, whose source then stays in the L2 cache while it is read.
 _BLOCK = 256
@@ -25,11 +25,11 @@ def permutation(stage: Formula, lanes: int) -> tirx.Stmt | None:
     if stage.steps or not isinstance(load, tvm.ir.TensorLoad) or load.ty.dtype != "float32":
         return None
     shape = stage.shape
-    long = [axis for axis, size in enumerate(shape) if ir.constant(size) != 1]
+    long = [axis for axis, size in enumerate(shape) if constant(size) != 1]
     read = [
         next((n for n in long if index.same_as(stage.axes[n]) and ir.same(size, shape[n])), -1)
         for index, size in zip(load.indices, load.source.shape, strict=True)
-        if ir.constant(size) != 1
+        if constant(size) != 1
     ]
     if not long or sorted(read) != long or read[-1] == long[-1]:
         return None
@@ -43,25 +43,20 @@ def permutation(stage: Formula, lanes: int) -> tirx.Stmt | None:
         place = [as_index(index.get(axis, 0)) for axis in order]
         return ravel(place, [shape[axis] for axis in order])
 
-    def task(*at: Expr) -> tirx.Stmt:
-        def copy(first: Expr, start: Expr, count: Expr, size: Expr) -> tirx.Stmt:
-            index = {**dict(zip(others, at, strict=False)), down[-1]: first, across[-1]: start}
-            source = Side(load.source, offset(read, index), offset(read, {down[-1]: 1}))
-            target = Side(stage.buffer, offset(long, index), offset(long, {across[-1]: 1}))
-
-            def element(line: Expr, n: Expr) -> tirx.Stmt:
-                value = tirx.BufferLoad(source.buffer, source.at(line, n, 1))
-                return tirx.BufferStore(target.buffer, value, target.at(n, line, 1))
-
-            plain = vectors.nest([count, size], element)
-            return transposed(source, target, count, size, lanes, plain)
-
-        starts = [n * _BLOCK for n in at[-2:]]
-        sizes = [te.min(n - a, _BLOCK) for n, a in zip((lines, length), starts, strict=True)]
-        return ir.bound("block", [*starts, *sizes], copy)
-
-    blocks = [vectors.ceil_div(n, _BLOCK) for n in (lines, length)]
-    return vectors.tasks([*(shape[n] for n in others), *blocks], stage.work >= _THREADED, task)
+    counts = [*(shape[n] for n in others), ceil_div(lines, _BLOCK), ceil_div(length, _BLOCK)]
+    program = Program()
+    with program.tasks(counts, stage.work >= _THREADED) as (*outer, row, column):
+        first = program.bind("first", row * _BLOCK)
+        start = program.bind("start", column * _BLOCK)
+        count = program.bind("count", te.min(lines - row * _BLOCK, _BLOCK))
+        size = program.bind("size", te.min(length - column * _BLOCK, _BLOCK))
+        index = {**dict(zip(others, outer, strict=True)), down[-1]: first, across[-1]: start}
+        source = Side(load.source, offset(read, index), offset(read, {down[-1]: 1}))
+        target = Side(stage.buffer, offset(long, index), offset(long, {across[-1]: 1}))
+        transpose_if_large(program, source, target, count, size, lanes)
+        with program.otherwise():
+            transpose_elements(program, source, target, count, size)
+    return program.body
 
 
 def _innermost(order: Sequence[int], other: Sequence[int]) -> Sequence[int]:

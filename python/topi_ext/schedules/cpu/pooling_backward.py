@@ -12,8 +12,8 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
-from topi_ext.compute.detection.steps import Steps
+from topi_ext.compute.arithmetic import Expr, constant, unravel
+from topi_ext.compute.program import Program
 from topi_ext.compute.sampling.backward import split_channel
 from topi_ext.compute.sampling.coverage import BAND, COLUMNS, WORD
 from topi_ext.compute.sampling.region import RegionOperator
@@ -22,17 +22,13 @@ from topi_ext.core.roles import Facts, Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine
 from topi_ext.schedules.cpu.tables import schedule_tables
-from topi_ext.schedules.cpu.vectors import unravel
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.flat import finish, flatten, split_overlapping
 from topi_ext.schedules.lowering.guards import hoist_guards
 from topi_ext.schedules.lowering.ir import (
-    constant,
-    loop,
     nests,
     rewrite,
     rewrite_marked,
-    sequence,
     substitute,
     with_nests,
 )
@@ -134,23 +130,21 @@ def _outputs_by_group(func: tirx.PrimFunc, kernel: Kernel) -> tirx.PrimFunc:
     return rewrite(sch.mod["main"], s_tir.SBlock, tidy)
 
 
-def _as_tasks(outer: tirx.For) -> tirx.For:
+def _as_tasks(outer: tirx.For) -> tirx.Stmt:
     """One threaded loop from those down to the band. `fuse` would undo `split_overlapping`."""
     nest = [outer]
     while _LAST_TASK_AXIS not in nest[-1].annotations:
         nest.append(nest[-1].body)
     body = hoist_guards(nest[-1].body)
-
-    def task(number: Expr) -> tirx.Stmt:
+    program, extents = Program(), [at.extent for at in nest]
+    with program.loop("task", math.prod(extents), kind=tirx.ForKind.PARALLEL) as number:
         # As formulas, these would stand in hundreds of indices, and TVM simplifies each one anew.
-        steps, extents = Steps(), [at.extent for at in nest]
         place = {
-            at.loop_var: n if constant(n) is not None else steps.let(n)
+            at.loop_var: n if constant(n) is not None else program.let(n)
             for at, n in zip(nest, unravel(number, extents), strict=True)
         }
-        return sequence([*steps.statements, substitute(body, place)])
-
-    return loop("task", math.prod(at.extent for at in nest), task, tirx.ForKind.PARALLEL)
+        program.add(substitute(body, place))
+    return program.body
 
 
 def _gather(

@@ -7,8 +7,8 @@ from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.detection.ranking import DROPPED, candidate, leading_bits
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu.program import Program
 
 _DIGIT_BITS = 8
 _DIGITS = 2**_DIGIT_BITS
@@ -36,9 +36,9 @@ class Sorter:
     def sort(self, count: Expr, key: Callable[[Expr], Expr], words: int) -> None:
         """Sort by the lowest one or two 32-bit words of `key(index)`, as an unsigned number."""
         program, entries = self._program, self._entries
-        count = program.fixed(count)
+        count = program.bind("count", count)
         with program.when(count > 1), program.loop("word", words) as word:
-            start = program.fixed(self._start)
+            start = program.bind("start", self._start)
             ones, zeros = program.variable("ones", 0), program.variable("zeros", 0)
             with program.loop("n", count) as n:
                 index = program.let(candidate(entries[start + n]))
@@ -71,9 +71,9 @@ class Sorter:
 
     def _distribute(self, count: Expr, shift: Expr) -> None:
         program, entries, tally = self._program, self._entries, self._tally
-        source = program.fixed(self._start)
+        source = program.bind("source", self._start)
         program.assign(self._start, self._half - source)
-        target = program.fixed(self._start)
+        target = program.bind("target", self._start)
         with program.loop("digit", _DIGITS) as digit:
             program.store(tally, [digit], 0)
         with program.loop("n", count) as n:
@@ -96,7 +96,7 @@ def rank(program: Program, at: Mapping[str, Any]) -> None:
     keys = at["keys"]
     lists, size = keys.shape
     bits = 64 if str(keys.dtype) == "int64" else 32
-    with program.threaded("list", lists) as row:
+    with program.parallel("list", lists) as row:
         sorter = Sorter(program, size)
         floor = program.variable("floor", tirx.const(DROPPED, "int32"))
         if "top_k" in at:
@@ -116,13 +116,13 @@ def rank(program: Program, at: Mapping[str, Any]) -> None:
 
 def _raise_floor(program: Program, keys: Any, row: Expr, floor: Expr, top_k: Expr) -> None:
     """By bisection, while `top_k` keys stay above it and many more than that do."""
-    lift, left = program.variable("lift", 2**31), program.variable("left", keys.shape[1])
-    with program.repeat_while(tirx.And(lift > 1, left > top_k + top_k // 4)):
+    lift, remaining = program.variable("lift", 2**31), program.variable("remaining", keys.shape[1])
+    with program.repeat_while(tirx.And(lift > 1, remaining > top_k + top_k // 4)):
         trial = program.variable("trial", (as_index(floor) + lift).astype("int32"))
         above = program.variable("above", tirx.const(0, "int32"))
         with program.loop("n", keys.shape[1]) as n:
             program.assign(above, above + (leading_bits(keys[row, n]) > trial).astype("int32"))
         with program.when(as_index(above) >= top_k):
             program.assign(floor, trial)
-            program.assign(left, as_index(above))
+            program.assign(remaining, as_index(above))
         program.assign(lift, lift >> 1)

@@ -7,7 +7,7 @@ import tvm
 from tvm import s_tir, te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.program import Program
 from topi_ext.core.checks import to_nchw
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
@@ -73,17 +73,18 @@ def _shuffled(row: tirx.For, stride: int, lanes: int) -> tirx.Stmt:
     wanted = range(0, lanes * stride, stride)
     picks = [n // lanes * lanes + n - offsets[n // lanes] for n in wanted]
 
-    def tile(n: Expr) -> tirx.Stmt:
-        x = te.min(n * lanes, row.extent - lanes)
+    program, tiles = Program(), (row.extent + lanes - 1) // lanes
+    with program.when(row.extent >= lanes), program.loop("tile", tiles) as tile:
+        x = te.min(tile * lanes, row.extent - lanes)
         loads = [
             tirx.BufferLoad(load.source, [tirx.Ramp(start + x * stride + offset, one, lanes)])
             for offset in offsets
         ]
         value = tirx.Shuffle(loads, picks)
-        return tirx.BufferStore(store.buffer, value, [tirx.Ramp(to + x, one, lanes)])
-
-    config = ir.loop("tile", (row.extent + lanes - 1) // lanes, tile)
-    return tirx.IfThenElse(row.extent >= lanes, config, ir.with_body(row, store, without=_ROW))
+        program.add(tirx.BufferStore(store.buffer, value, [tirx.Ramp(to + x, one, lanes)]))
+    with program.otherwise():
+        program.add(ir.with_body(row, store, without=_ROW))
+    return program.body
 
 
 RULE = Rule(default, space, apply)

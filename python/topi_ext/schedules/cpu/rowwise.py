@@ -11,7 +11,7 @@ from typing import Any
 
 from tvm import tirx
 
-from topi_ext.compute.arithmetic import Expr, ceil_div
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu.permutation import permutation
@@ -62,7 +62,7 @@ def rowwise(stages: Sequence[Formula], outputs: Collection[Any], lanes: int) -> 
 
 def _last_axis(stage: Formula) -> int:
     """The last axis that is longer than 1, or else the last; -1 for a scalar."""
-    long = [axis for axis, size in enumerate(stage.shape) if ir.constant(size) != 1]
+    long = [axis for axis, size in enumerate(stage.shape) if constant(size) != 1]
     return long[-1] if long else len(stage.shape) - 1
 
 
@@ -94,7 +94,7 @@ def _alone(program: Program, stage: Formula, lanes: int) -> None:
     shape, last = stage.shape, _last_axis(stage)
     steps = max(volume(extent for _, extent in stage.steps), 1) * (1 + len(stage.loads) // 4)
     sizes: list[int | None] = [None] * len(shape)
-    if last >= 0 and ir.constant(shape[last]) is not None:
+    if last >= 0 and constant(shape[last]) is not None:
         vector = lanes * _ACCUMULATORS
         chunk = max(_TASK_STEPS // steps // vector, 1) * vector
         sizes[last] = chunk if int(shape[last]) > 2 * chunk else None
@@ -121,7 +121,7 @@ def _tile(shape: Sequence[Expr], steps: int) -> list[int | None]:
     sizes: list[int | None] = []
     for size in reversed(shape):
         room = max(_TASK_STEPS // max(steps, 1), 1)
-        whole = ir.constant(size) is not None and int(size) <= room
+        whole = constant(size) is not None and int(size) <= room
         sizes.append(None if whole else room)
         steps *= int(size) if whole else _TASK_STEPS
     return sizes[::-1]
@@ -156,7 +156,7 @@ def _compute(
     index: Sequence[Expr],
 ) -> None:
     """Part of a stage, stored to `buffer[index]`."""
-    long = [axis for axis, (_, length) in enumerate(ranges) if ir.constant(length) != 1]
+    long = [axis for axis, (_, length) in enumerate(ranges) if constant(length) != 1]
     last = long[-1] if long and not _runs_along_steps(stage, stage.axes[long[-1]]) else None
     var = tirx.Var("unused", "int64") if last is None else stage.axes[last]
     start, length = (0, 1) if last is None else ranges[last]
@@ -171,7 +171,7 @@ def _compute(
         elif last is None:
             reduce_along_steps(program, stage, value, lanes, buffer, place)
         else:
-            most, steps = lanes * (_ACCUMULATORS if ir.constant(length) else 1), dict(stage.steps)
+            most, steps = lanes * (_ACCUMULATORS if constant(length) else 1), dict(stage.steps)
             for term, first, width in along(program, var, 0, length, value, most, list(steps)):
                 totals = _reduce_across(program, stage, term, (var, first, width))
                 with program.lanes(width) as lane:

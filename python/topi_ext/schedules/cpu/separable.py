@@ -13,24 +13,26 @@ from typing import Any
 from tvm import s_tir, te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr, unravel
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant, unravel
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu import machine, stagewise, vectors
-from topi_ext.schedules.cpu.program import Program
+from topi_ext.schedules.cpu import machine
 from topi_ext.schedules.cpu.tables import schedule_tables
+from topi_ext.schedules.cpu.vectors import prefetch, store_vector
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
+from topi_ext.schedules.lowering.flat import flattened
 from topi_ext.schedules.lowering.ordering import BUCKETS, counting_sort
-from topi_ext.schedules.lowering.sharing import shared
-from topi_ext.schedules.lowering.transpose import Side, transposed
+from topi_ext.schedules.lowering.sharing import bind_repeats
+from topi_ext.schedules.lowering.transpose import Side, transpose_elements, transpose_if_large
 
 #: The channels of a task, which share a box's weights.
 _CHANNELS = 16
 #: The boxes are dealt out to this many tasks at most, each of which allocates its lines once.
 _TASKS = 64
-#: Boxes are visited by image, and then by strips of this many rows.
-_STRIPS = 16
+#: Boxes are visited by image, and then by tiles of this many rows.
+_TILE_ROWS = 16
 _ROWS_AHEAD = 2
 #: Fewer pixels across than this are read one by one.
 _NARROW = 4
@@ -44,7 +46,7 @@ def applies(kernel: Kernel) -> bool:
         return True
     # Fixed samples repay a line only if it has several of them, in several channels.
     total = kernel[Role.TOTAL]
-    is_rich = math.prod(pixels[1].shape[1:]) > 4 and (ir.constant(total.shape[1]) or 0) >= 4
+    is_rich = math.prod(pixels[1].shape[1:]) > 4 and (constant(total.shape[1]) or 0) >= 4
     return total.facts.linear and is_rich and not groups
 
 
@@ -68,7 +70,7 @@ def separable(kernel: Kernel, target: Target) -> tirx.PrimFunc:
             else [statement] * stored.isdisjoint(inlined)
         )
 
-    return stagewise.flattened(func, [x for statement in ir.nests(func) for x in kept(statement)])
+    return flattened(func, [x for statement in ir.nests(func) for x in kept(statement)])
 
 
 class _Axis:
@@ -91,19 +93,15 @@ class _Axis:
 
     def _weigh(self) -> None:
         """Every weight of every bin, and not just those that the table holds."""
+        program = self.program
         with (
-            self.program.loop("bin", self.bins) as i,
-            self.program.counted("vector", vectors.ceil_div(self.steps(i), self.lanes)) as n,
+            program.loop("bin", self.bins) as i,
+            program.counted("vector", ceil_div(self.steps(i), self.lanes)) as vector,
+            program.lanes(self.lanes) as lane,
         ):
-
-            def lane(step: Expr) -> tirx.Stmt:
-                step = n * self.lanes + step
-                return shared(
-                    [self.weights.at([self.k, i, step])],
-                    lambda x: tirx.BufferStore(self._run, x, [i, step]),
-                )
-
-            self.program.add(vectors.lanes_loop(self.lanes, lane))
+            step = vector * self.lanes + lane
+            (weight,) = bind_repeats(program, [self.weights.at([self.k, i, step])])
+            program.store(self._run, [i, step], weight)
 
     def steps(self, i: Expr) -> Expr:
         return as_index(math.prod(self.pixels.shape[2:]) if self.listed else self._steps[self.k, i])
@@ -122,14 +120,14 @@ class _Axis:
         """Each pixel of a bin and its weight, if that is not zero: a NaN there must add nothing."""
         program = self.program
         with program.counted("step", self.steps(i)) as step:
-            pixel = program.fixed(self.pixel(i, step))
+            pixel = program.bind("pixel", self.pixel(i, step))
             if self.weights is None:
                 yield pixel, None
                 return
             weight = (
                 self.weights.buffer[self._entry(i, step)] if self.listed else self._run[i, step]
             )
-            weight = program.fixed(weight)
+            weight = program.bind("weight", weight)
             with program.when(weight != 0):
                 yield pixel, weight
 
@@ -137,48 +135,45 @@ class _Axis:
 class _Planes:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.total, self.features = kernel, kernel[Role.TOTAL], kernel[Role.FEATURES]
+        self.program = Program()
         self.lanes = machine.vector_lanes(target, self.total.dtype)
         self.channels = as_index(self.total.shape[1])
         #: The channels of a band.
-        self.width = min(ir.constant(self.channels) or 1, self.lanes)
+        self.width = min(constant(self.channels) or 1, self.lanes)
         self.combine: Any = tirx.Add if self.total.facts.linear else tirx.Max
         self.start = tirx.const(0, self.total.dtype) if self.total.init is None else self.total.init
         #: Each bin has planes of its own.
         self.per_bin = len(self.features.shape) > 4
 
     def nest(self) -> tirx.Stmt:
-        boxes, rows = as_index(self.total.shape[0]), self.kernel.on_both_axes(Role.PIXEL)[0]
-        order, share = vectors.scratch("order", [boxes], "int64"), vectors.ceil_div(boxes, _TASKS)
+        program, boxes, order = self.program, as_index(self.total.shape[0]), None
+        if (constant(self.channels) or 0) >= self.lanes:
+            order = counting_sort(program, "order", boxes, lambda k: k, self._bucket)
+        size = ceil_div(boxes, _TASKS)
+        blocks = tirx.truncdiv(boxes + size - 1, te.max(as_index(size), 1))
+        with (
+            program.tasks([ceil_div(self.channels, _CHANNELS), blocks]) as (part, block),
+            program.loop("n", te.min(boxes - block * size, size)) as n,
+        ):
+            k = block * size + n
+            self._pool(part, program.bind("box", k if order is None else order[k]))
+        return program.body
 
-        def strip(k: Expr) -> Expr:
-            top = as_index(rows.buffer[(k, *[as_index(0)] * (len(rows.shape) - 1))])
-            image = as_index(self.kernel[Role.IMAGE].buffer[k])
-            return image * _STRIPS + (top // _STRIPS & _STRIPS - 1) & BUCKETS - 1
+    def _bucket(self, k: Expr) -> Expr:
+        """From the box's image, and the tile of rows in which it starts."""
+        rows = self.kernel.on_both_axes(Role.PIXEL)[0]
+        top = as_index(rows.buffer[(k, *[as_index(0)] * (len(rows.shape) - 1))])
+        image = as_index(self.kernel[Role.IMAGE].buffer[k])
+        return image * _TILE_ROWS + (top // _TILE_ROWS & _TILE_ROWS - 1) & BUCKETS - 1
 
-        ordered = (ir.constant(self.channels) or 0) >= self.lanes
-
-        def task(part: Expr, run: Expr) -> tirx.Stmt:
-            def box(turn: Expr) -> tirx.Stmt:
-                k = run * share + turn
-                return ir.bound("box", [order[k] if ordered else k], lambda k: self._task(part, k))
-
-            return ir.loop("turn", te.min(boxes - run * share, share), box)
-
-        counts = [
-            vectors.ceil_div(self.channels, _CHANNELS),
-            tirx.truncdiv(boxes + share - 1, te.max(as_index(share), 1)),
-        ]
-        sort = counting_sort(order, lambda k: k, strip) if ordered else []
-        return ir.sequence([*sort, vectors.tasks(counts, True, task)])
-
-    def _task(self, part: Expr, k: Expr) -> tirx.Stmt:
-        self.program = program = Program()
+    def _pool(self, part: Expr, k: Expr) -> None:
+        program = self.program
         self.k, first, dtype = k, part * _CHANNELS, self.total.dtype
         self.rows, self.cols = (
             _Axis(self.kernel, n, program, k, min(self.lanes, 8)) for n in (0, 1)
         )
         self.line = program.allocate("line", [self.cols.size + 1, self.width], dtype)
-        self.image = program.fixed(as_index(self.kernel[Role.IMAGE].buffer[k]))
+        self.image = program.bind("image", as_index(self.kernel[Role.IMAGE].buffer[k]))
         sums = program.allocate("sums", [self.cols.bins, self.width], dtype)
         by_line = self.cols.size >= self.lanes
         if not self.per_bin:
@@ -190,32 +185,27 @@ class _Planes:
                 else high
             )
             by_line = program.let(tirx.all(by_line, high - low <= most, high - low >= _NARROW))
-        bands = vectors.ceil_div(te.min(self.channels - first, _CHANNELS), self.width)
+        bands = ceil_div(te.min(self.channels - first, _CHANNELS), self.width)
         with program.counted("band", bands) as band, program.loop("i", self.rows.bins) as i:
             # The last band steps back to stay whole. Two tasks may then store the same values.
-            c = program.fixed(te.min(first + band * self.width, self.channels - self.width))
+            c = program.bind("c", te.min(first + band * self.width, self.channels - self.width))
             if not self.per_bin:
                 with program.when(tirx.all(by_line, self.image >= 0)):
                     self._fill_line(c, i, as_index(0), low, high)
             with program.loop("j", self.cols.bins) as j:
                 if self.per_bin:
                     low, high = (
-                        program.fixed(self.cols.pixel(j, n)) for n in (0, self.cols.steps(j))
+                        program.bind("x", self.cols.pixel(j, n)) for n in (0, self.cols.steps(j))
                     )
                     by_line = tirx.all(by_line, high - low >= _NARROW)
                     with program.when(tirx.all(by_line, self.image >= 0)):
                         self._fill_line(c, i, j, low, high)
                 totals = self._total(c, i, j, by_line)
-                pooled = self.kernel[Role.POOLED]
-                program.store_vector(
-                    sums,
-                    [j],
-                    lambda n, _: ir.redirect(
-                        pooled.at([k, c + n, i, j]), {self.total.buffer: lambda _: totals[n]}
-                    ),
-                )
+                with program.lanes(self.width) as n:
+                    pooled = self.kernel[Role.POOLED].at([k, c + n, i, j])
+                    value = ir.redirect(pooled, {self.total.buffer: lambda _: totals[n]})
+                    program.store(sums, [j, n], value)
             self._write(sums, c, i)
-        return program.body
 
     def _total(self, c: Expr, i: Expr, j: Expr, by_line: Expr) -> Any:
         program, totals = self.program, self._started(self.width)
@@ -243,48 +233,49 @@ class _Planes:
                 with program.when(cols.steps(j) > 0):
                     program.assign(low, te.min(low, cols.pixel(j, 0)))
                     program.assign(high, te.max(high, cols.pixel(j, cols.steps(j))))
-        return program.fixed(low), program.fixed(high)
+        return program.bind("low", low), program.bind("high", high)
 
     def _read(self, c: Expr, i: Expr, j: Expr, y: Expr, x: Expr) -> Expr:
         return self.features.at([*((i, j) if self.per_bin else ()), self.image, y, x, c])
 
     def _started(self, lanes: int) -> Any:
         totals = self.program.allocate("totals", [lanes], self.total.dtype)
-        self.program.store_vector(totals, [], lambda *_: self.start)
+        store_vector(self.program, totals, [], lambda _: self.start)
         return totals
 
     def _add(self, totals: Any, weight: Expr, value: Callable[[Expr], Expr]) -> None:
-        def more(n: Expr, _: Any) -> Expr:
+        with self.program.lanes(int(totals.shape[0])) as n:
             term = value(n) if weight is None else value(n) * weight.astype(self.total.dtype)
-            return self.combine(totals[n], term)
-
-        self.program.store_vector(totals, [], more)
+            self.program.store(totals, [n], self.combine(totals[n], term))
 
     def _fill_line(self, c: Expr, i: Expr, j: Expr, low: Expr, high: Expr) -> None:
         program, lanes, width = self.program, self.lanes, self.width
-        with program.counted("vector", vectors.ceil_div(high - low, lanes)) as vector:
+        with program.counted("vector", ceil_div(high - low, lanes)) as vector:
             # The last vector steps back to stay on the map.
-            start = program.fixed(te.min(low + vector * lanes, self.cols.size - lanes))
-            last = program.fixed(te.min(start + lanes, high) - 1)
+            start = program.bind("start", te.min(low + vector * lanes, self.cols.size - lanes))
+            last = program.bind("last", te.min(start + lanes, high) - 1)
             # Ask for pixels further down, or in a wide box further right.
             is_wide = high - low > 2 * lanes
-            further = program.fixed(tirx.Select(is_wide, te.min(last + 2 * lanes, high - 1), start))
+            further = program.bind(
+                "further", tirx.Select(is_wide, te.min(last + 2 * lanes, high - 1), start)
+            )
 
             def pixel(channel: Expr, y: Expr, x: Expr) -> Expr:
                 return self._read(channel, i, j, y, start + x)
 
             planes = [self._started(lanes) for _ in range(width)]
             with self.rows.taps(i) as (y, weight):
-                lower = program.fixed(
-                    tirx.Select(is_wide, y, te.min(y + _ROWS_AHEAD, self.rows.size - 1))
+                lower = program.bind(
+                    "lower", tirx.Select(is_wide, y, te.min(y + _ROWS_AHEAD, self.rows.size - 1))
                 )
                 for n, totals in enumerate(planes):
                     self._add(totals, weight, functools.partial(pixel, c + n, y))
                     for x in (further, last):
-                        program.add(vectors.prefetch(self._read(c + n, i, j, lower, x)))
+                        program.add(prefetch(self._read(c + n, i, j, lower, x)))
             tile = program.allocate("tile", [width, lanes], self.total.dtype)
             for n, totals in enumerate(planes):
-                program.store_vector(tile, [n], functools.partial(lambda own, x, _: own[x], totals))
+                with program.lanes(lanes) as x:
+                    program.store(tile, [n, x], totals[x])
             sides = (
                 Side(tile, as_index(0), as_index(lanes)),
                 Side(self.line, start * width, as_index(width)),
@@ -298,16 +289,10 @@ class _Planes:
         self._transpose(Side(sums, as_index(0), as_index(self.width)), out, cols, self.width)
 
     def _transpose(self, source: Side, target: Side, lines: int, length: int) -> None:
-        def copy(line: Expr, n: Expr) -> tirx.Stmt:
-            value = tirx.BufferLoad(source.buffer, source.at(line, n, 1))
-            return tirx.BufferStore(
-                target.buffer, value.astype(target.dtype), target.at(n, line, 1)
-            )
-
-        plain = vectors.nest([lines, length], copy)
-        small = min(lines, length) < 4
-        self.program.add(
-            plain
-            if small
-            else transposed(source, target, as_index(lines), as_index(length), self.lanes, plain)
-        )
+        program, matrix = self.program, (source, target, as_index(lines), as_index(length))
+        if min(lines, length) < 4:
+            transpose_elements(program, *matrix)
+        else:
+            transpose_if_large(program, *matrix, self.lanes)
+            with program.otherwise():
+                transpose_elements(program, *matrix)

@@ -13,10 +13,10 @@ from topi_ext.compute.detection.overlap import Overlap
 from topi_ext.compute.detection.ranking import candidate
 from topi_ext.compute.detection.steps import Purpose
 from topi_ext.compute.detection.sweep import most_kept, read_box
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu.box_tree import BoxTree
 from topi_ext.schedules.cpu.box_vectors import BoxVectors, stands
-from topi_ext.schedules.cpu.program import Program
 from topi_ext.schedules.cpu.ranking import Sorter
 
 #: Comparing this many kept boxes with a list costs a good part of what indexing it does.
@@ -26,29 +26,29 @@ _SHORT = 128
 
 
 def sweep(program: Program, purpose: Purpose, lanes: int) -> None:
-    with program.threaded("list", purpose.operands["picks"].shape[0]) as row:
+    with program.parallel("list", purpose.operands["picks"].shape[0]) as row:
         _ListSweep(program, purpose, lanes, row).run()
 
 
 class _ListSweep:
-    """A candidate's turn is its place in the ranking."""
+    """A candidate's position is in the ranking, and its place is among those of its class."""
 
     def __init__(self, program: Program, purpose: Purpose, lanes: int, row: Expr) -> None:
         self.program, self.at, self.row = program, purpose.operands, row
         at, given = self.at, str(self.at["corners"].dtype)
         self.overlap = Overlap.from_json(purpose.settings["overlap"])
         dtype = self.overlap.dtype(given)
-        self.live = program.fixed(te.min(at["ranked"][row], at["size"]))
-        self.most = program.fixed(most_kept(at["limits"], at["picks"].shape[1]))
-        self.threshold = program.fixed(self.overlap.threshold(at["limits"][0], given))
-        self.image = program.fixed(row // te.max(as_index(at["lists_per_image"]), 1))
+        self.live = program.bind("live", te.min(at["ranked"][row], at["size"]))
+        self.most = program.bind("most", most_kept(at["limits"], at["picks"].shape[1]))
+        self.threshold = program.bind("threshold", self.overlap.threshold(at["limits"][0], given))
+        self.image = program.bind("image", row // te.max(as_index(at["lists_per_image"]), 1))
         lanes = max(lanes // 2 if dtype == "float64" else lanes, 8)
         self.size = as_index(at["size"])
         self.boxes = BoxVectors(program, self.overlap, self.size, lanes, dtype)
         self.is_kept = program.allocate("is_kept", [self.size + 1], "int8")
 
-    def _index(self, turn: Expr) -> Expr:
-        return candidate(self.at["order"][self.row, turn])
+    def _index(self, position: Expr) -> Expr:
+        return candidate(self.at["order"][self.row, position])
 
     def run(self) -> None:
         """When few boxes are wanted, the best few candidates are tried first."""
@@ -57,45 +57,45 @@ class _ListSweep:
         with program.repeat_while(tirx.And(tried < live, kept < most)):
             more = te.max(tried * 8, most * 2)
             program.assign(tried, tirx.Select(more * 3 > live, live, more))
-            count = program.fixed(tried)
-            with program.loop("turn", count) as turn:
-                program.store(self.is_kept, [turn], 0)
+            count = program.bind("count", tried)
+            with program.loop("position", count) as position:
+                program.store(self.is_kept, [position], 0)
             if "classes" in self.at:
                 self._by_class(count)
             else:
                 self._sweep(count, lambda place: place)
-            turn = program.variable("turn", 0)
+            position = program.variable("position", 0)
             program.assign(kept, 0)
-            with program.repeat_while(tirx.And(turn < count, kept < most)):
-                program.store(self.at["picks"], [self.row, kept], self._index(turn))
-                program.assign(kept, kept + as_index(self.is_kept[turn]))
-                program.assign(turn, turn + 1)
+            with program.repeat_while(tirx.And(position < count, kept < most)):
+                program.store(self.at["picks"], [self.row, kept], self._index(position))
+                program.assign(kept, kept + as_index(self.is_kept[position]))
+                program.assign(position, position + 1)
         program.store(self.at["count"], [self.row], kept)
 
     def _by_class(self, count: Expr) -> None:
         program = self.program
-        turns = Sorter(program, self.size)
+        positions = Sorter(program, self.size)
         labels = program.allocate("labels", [self.size + 1], "int64")
-        with program.loop("turn", count) as turn:
-            program.store(labels, [turn], as_index(self.at["classes"][self._index(turn)]))
-            turns.put(turn, turn)
-        turns.sort(count, lambda turn: labels[turn], 2)
+        with program.loop("position", count) as position:
+            program.store(labels, [position], as_index(self.at["classes"][self._index(position)]))
+            positions.put(position, position)
+        positions.sort(count, lambda position: labels[position], 2)
         stop = program.variable("stop", 0)
         with program.repeat_while(stop < count):
-            start = program.fixed(stop)
-            label = program.fixed(labels[turns[start]])
+            start = program.bind("start", stop)
+            label = program.bind("label", labels[positions[start]])
             with program.repeat_while(
-                tirx.if_then_else(stop < count, labels[turns[stop]] == label, False)
+                tirx.if_then_else(stop < count, labels[positions[stop]] == label, False)
             ):
                 program.assign(stop, stop + 1)
-            self._sweep(program.fixed(stop - start), lambda place: turns[start + place])
+            self._sweep(program.bind("count", stop - start), lambda place: positions[start + place])
 
-    def _sweep(self, count: Expr, turn_at: Callable[[Expr], Expr]) -> None:
+    def _sweep(self, count: Expr, position_at: Callable[[Expr], Expr]) -> None:
         """Mark the boxes to keep among `count` of one class."""
         program, overlap, boxes = self.program, self.overlap, self.boxes
         boxes.pad(count)
         with program.loop("place", count) as place:
-            index = self._index(turn_at(place))
+            index = self._index(position_at(place))
             boxes.put(place, read_box(program, overlap, self.at["corners"], self.image, index))
 
         place, kept = program.variable("place", 0), program.variable("kept", 0)
@@ -108,7 +108,7 @@ class _ListSweep:
         with program.repeat_while(scans):
             own = [*map(program.let, boxes[place])]
             with program.when(stands(own)):
-                program.store(self.is_kept, [turn_at(place)], 1)
+                program.store(self.is_kept, [position_at(place)], 1)
                 program.assign(kept, kept + 1)
             with program.when(stands(own) if overlap.is_greedy else tirx.const(True)):
                 first = place + 1 >> boxes.bits
@@ -117,10 +117,10 @@ class _ListSweep:
             program.assign(place, place + 1)
         if can_index is not None:
             with program.when(goes_on):
-                self._sweep_indexed(program.fixed(place), count, kept, turn_at)
+                self._sweep_indexed(program.bind("start", place), count, kept, position_at)
 
     def _sweep_indexed(
-        self, start: Expr, stop: Expr, kept: Expr, turn_at: Callable[[Expr], Expr]
+        self, start: Expr, stop: Expr, kept: Expr, position_at: Callable[[Expr], Expr]
     ) -> None:
         program, boxes = self.program, self.boxes
         standing = program.allocate("standing", [self.size + 1], "int32")
@@ -128,14 +128,14 @@ class _ListSweep:
         with program.loop("place", stop - start, start=start) as place:
             program.store(standing, [found], place.astype("int32"))
             program.assign(found, found + as_index(stands(boxes[place])))
-        count = program.fixed(found)
+        count = program.bind("count", found)
         with program.when(count > 0):
             tree = BoxTree(boxes, count, lambda n: boxes[as_index(standing[n])])
             n = program.variable("n", 0)
             with program.repeat_while(tirx.And(n < count, kept < self.most)):
                 own = [*map(program.let, tree.leaves[program.let(as_index(tree.places[n]))])]
                 with program.when(stands(own)):
-                    program.store(self.is_kept, [turn_at(as_index(standing[n]))], 1)
+                    program.store(self.is_kept, [position_at(as_index(standing[n]))], 1)
                     program.assign(kept, kept + 1)
                     with tree.near(own, self.threshold) as vector:
                         tree.leaves.strike(own, vector, self.threshold)

@@ -9,11 +9,10 @@ from typing import Any
 from tvm import te
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, constant
 from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine
-from topi_ext.schedules.lowering import ir
 
 #: Two multiply-add units, each four or five cycles deep, idle with fewer independent sums.
 _SUMS_IN_FLIGHT = 9
@@ -66,7 +65,7 @@ def fit(
     config: Config, target: Target, batch: int, rows: Expr, columns: Expr, most_rows: int = 96
 ) -> Tiling:
     lanes, registers = machine.vector_lanes(target, "float32"), machine.vector_registers(target)
-    tall, wide = ir.constant(rows) or _MANY_ROWS, ir.constant(columns) or 16 * PANEL
+    tall, wide = constant(rows) or _MANY_ROWS, constant(columns) or 16 * PANEL
 
     def cycles(tile: tuple[int, int]) -> float:
         height, count = tile
@@ -74,7 +73,7 @@ def fit(
         return tiles * (max(height * count, _SUMS_IN_FLIGHT, height + count) + (height + count) / 4)
 
     # A tile lies within one panel or spans whole ones, and may not pass the last.
-    panels = math.ceil(wide / PANEL) if ir.constant(columns) else 1
+    panels = math.ceil(wide / PANEL) if constant(columns) else 1
     counts = [
         n
         for n in range(1, 7)
@@ -89,26 +88,26 @@ def fit(
     width, cores = count * lanes, machine.cores(target)
     down, across = math.ceil(tall / height), math.ceil(wide / width)
 
-    def time(share: tuple[int, int]) -> float:
+    def time(block: tuple[int, int]) -> float:
         """In tiles, with the copying of both operands, for the thread that gets most tasks."""
-        a, b = share
+        a, b = block
         tasks = batch * math.ceil(down / a) * math.ceil(across / b)
         return (math.ceil(tasks / cores) + 0.25) * (a * b + a * 6 / width + b * 4 / height)
 
     downs = range(1, min(max(most_rows, config.rows) // height, down) + 1)
     most = min(max(512, config.columns) // width, across)
     acrosses = [b for b in range(1, most + 1) if b == across or b * width % PANEL == 0]
-    shares = itertools.product(
+    blocks = itertools.product(
         _nearest(downs, lambda a: a * height, config.rows),
         _nearest(acrosses, lambda b: b * width, config.columns),
     )
-    a, b = min(shares, key=time)
+    a, b = min(blocks, key=time)
     return Tiling(height, width, a * height, b * width, config.depth)
 
 
 def span(number: Expr, size: int, extent: Expr) -> Expr:
     """The length of piece `number` when `extent` is cut into pieces of `size`."""
-    known = ir.constant(extent)
+    known = constant(extent)
     if known is not None and (known <= size or not known % size):
         return as_index(min(known, size))
     return te.min(extent - number * size, size)

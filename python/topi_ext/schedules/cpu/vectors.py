@@ -1,5 +1,6 @@
-"""The innermost loop of a layer: along one axis, in vectors."""
+"""The innermost loops of a CPU kernel: along one axis in vectors, and over one vector's lanes."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr, ceil_div, constant, unravel  # noqa: F401
+from topi_ext.compute.arithmetic import Expr, constant, unravel  # noqa: F401
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
@@ -29,12 +30,6 @@ def is_vectorizable(value: Expr, var: Any) -> bool:
     loads = (load for load in ir.collect(value, tvm.ir.TensorLoad) if ir.mentions(load, var))
     types = {str(value.ty.dtype), *(str(load.source.dtype) for load in loads)}
     return types == {"float32"} and calls <= _VECTOR_FUNCTIONS
-
-
-def lanes_loop(width: int, body: Callable[[Expr], tirx.Stmt]) -> tirx.Stmt:
-    return (
-        body(as_index(0)) if width == 1 else ir.loop("lane", width, body, tirx.ForKind.VECTORIZED)
-    )
 
 
 def store_along(
@@ -79,10 +74,10 @@ def along(
         if edge and not ir.collect(test, tvm.ir.TensorLoad):
             middle = program.bind("edge", te.min(te.max(edge[1], start), stop))
             # Both parts of a pad may have further cuts, and only one part of a concat.
-            left = cuts - 1 if len(tests) == len(ir.conditions(value)) else cuts // 2
+            fewer = cuts - 1 if len(tests) == len(ir.conditions(value)) else cuts // 2
             for a, b, holds in ((start, middle, edge[0] == "to"), (middle, stop, edge[0] != "to")):
                 part = _assuming(value, test, holds)
-                yield from along(program, var, a, b, part, lanes, inner, left)
+                yield from along(program, var, a, b, part, lanes, inner, fewer)
             return
     width = lanes if not varying and is_vectorizable(value, var) else 1
     vectors = tirx.truncdiv(stop - start, as_index(width))
@@ -112,29 +107,30 @@ def _assuming(value: Expr, test: Expr, holds: bool) -> Expr:
     return ir.rewrite(value, tvm.ir.Call, choose)
 
 
-def nest(extents: Sequence[Expr], body: Callable[..., tirx.Stmt], *outer: Expr) -> tirx.Stmt:
-    """Serial loops over `extents`."""
-    if len(outer) == len(extents):
-        return body(*outer)
-    if ir.constant(extents[len(outer)]) == 1:
-        return nest(extents, body, *outer, as_index(0))
-    return ir.loop("i", extents[len(outer)], lambda n: nest(extents, body, *outer, n))
+def store_vector(
+    program: Program, buffer: Any, index: Sequence[Expr], value: Callable[[Expr], Expr]
+) -> None:
+    """Fill the last axis of `buffer` at `index` with `value(lane)`."""
+    with program.lanes(int(buffer.shape[-1])) as lane:
+        program.store(buffer, [*index, lane], value(lane))
 
 
-def tasks(counts: Sequence[Expr], threaded: bool, body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-    """One loop over all of `counts`, shared among the threads if `threaded`."""
-    total = as_index(1)
-    for count in counts:
-        total = total * as_index(count)
-    if not threaded or ir.constant(total) in (0, 1):
-        return nest(counts, body)
-    return ir.loop(
-        "task", total, lambda n: ir.bound("i", unravel(n, counts), body), tirx.ForKind.PARALLEL
-    )
+def mask(program: Program, lanes: int, holds: Callable[[Expr], Expr]) -> Expr:
+    """A variable with a bit for each lane in which `holds`. There are 8, 16, 32 or 64."""
+    flags = program.allocate("flags", [lanes], "int32")
+    store_vector(program, flags, [], lambda lane: holds(lane).astype("int32"))
+    vector = tirx.BufferLoad(flags, [tirx.Ramp(as_index(0), as_index(1), lanes)])
+    bits = tirx.call_intrin(f"uint{lanes}", "tirx.reinterpret", vector != 0)
+    return program.variable("mask", as_index(bits))
 
 
-def scratch(name: str, shape: Sequence[Expr], dtype: str = "float32") -> Any:
-    return tirx.decl_buffer([*map(as_index, shape)], dtype, name)
+@contextlib.contextmanager
+def set_bits(program: Program, bits: Expr) -> Iterator[Expr]:
+    """The number of each bit that is set in a variable, which is cleared meanwhile."""
+    with program.repeat_while(bits != 0):
+        below = (bits - 1 & ~bits).astype("uint64")
+        yield program.variable("bit", as_index(tirx.popcount(below)))
+        program.assign(bits, bits & bits - 1)
 
 
 def prefetch(value: Expr) -> tirx.Stmt:

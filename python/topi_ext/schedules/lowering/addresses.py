@@ -13,6 +13,7 @@ import tvm
 from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.program import Program
 from topi_ext.core.operator import Operator
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
@@ -30,7 +31,7 @@ def by_address(func: tirx.PrimFunc, operator: Operator) -> tvm.IRModule:
     extents = {d: n for e, p in inputs for d, n in zip(e.dims, p.shape, strict=True) if d}
     sizes = [extents[name] for name in operator.free_sizes]
     scratch, used = _pointer("scratch", "uint8"), as_index(0)
-    params, statements, body = [*sizes, scratch], [], func.body
+    params, program, body = [*sizes, scratch], Program(), func.body
 
     for number, buffer in enumerate(func.params):
         if number < len(operator.inputs) and operator.inputs[number].is_setting:
@@ -41,17 +42,19 @@ def by_address(func: tirx.PrimFunc, operator: Operator) -> tvm.IRModule:
             params += values
         else:
             params.append(_pointer(f"{buffer.name}_address", buffer.dtype))
-            statements.append(tirx.DeclBuffer(buffer, data=params[-1]))
+            program.add(tirx.DeclBuffer(buffer, data=params[-1]))
 
     if isinstance(body, tvm.s_tir.SBlockRealize):
         for buffer in body.block.alloc_buffers:
             start = _pointer(f"{buffer.name}_address", buffer.dtype)
             address = tirx.call_intrin(start.ty, "tirx.handle_add_byte_offset", scratch, used)
-            statements += [tirx.Bind(start, address), tirx.DeclBuffer(buffer, data=start)]
+            program.add(tirx.Bind(start, address))
+            program.add(tirx.DeclBuffer(buffer, data=start))
             size = math.prod(buffer.shape, start=as_index(tvm.DataType(str(buffer.dtype)).itemsize))
             used += (size + (_ALIGNMENT - 1)) // _ALIGNMENT * _ALIGNMENT
         body = body.block.body
-    main = tirx.PrimFunc(params, ir.sequence([*statements, body]), attrs=func.attrs)
+    program.add(body)
+    main = tirx.PrimFunc(params, program.body, attrs=func.attrs)
 
     own = [tirx.Var(size.name, size.ty) for size in sizes]
     total = ir.substitute(used, dict(zip(sizes, own, strict=True)))

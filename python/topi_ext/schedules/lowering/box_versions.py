@@ -3,6 +3,7 @@
 A bin is a few dozen instructions, so a branch or a loop inside it costs as much as its sum.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -10,8 +11,9 @@ from collections.abc import Callable, Sequence
 import tvm
 from tvm import s_tir, te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, constant
 from topi_ext.compute.nn.indexing import ravel
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.kernel import Kernel
@@ -53,9 +55,13 @@ def _unswitch(bins: tirx.For, then: Callable[[tirx.For], tirx.Stmt]) -> tirx.Stm
 
 
 def _largest(
-    bins: tirx.For, tables: Sequence[Stage], key: Callable[[Expr], Expr], stride: int = 1
-) -> tuple[list[tirx.Stmt], Expr] | None:
-    """Statements that find the largest uint32 `key` of this box's entries, and that value.
+    program: Program,
+    bins: tirx.For,
+    tables: Sequence[Stage],
+    key: Callable[[Expr], Expr],
+    stride: int = 1,
+) -> Expr | None:
+    """Find the largest uint32 `key` of this box's entries.
 
     The entries are the last of each `stride` in `tables`. None if `bins` does not read them, as
     for a box that is not live.
@@ -64,27 +70,23 @@ def _largest(
     reads = {load.source.name: load for load in ir.collect(bins, tvm.ir.TensorLoad)}
     if not all(table.buffer.name in reads for table in tables):
         return None
-    buffer = tirx.decl_buffer([1], "uint32", "largest")
-    largest = tirx.BufferLoad(buffer, [0])
-
-    def scan(table: Stage) -> tirx.Stmt:
-        name, entries = table.buffer.name, math.prod(table.shape[1:])
-        first = ir.substitute(reads[name].indices[0], origin) // entries * entries
-
-        def visit(n: Expr) -> tirx.Stmt:
-            entry = tirx.BufferLoad(reads[name].source, [first + (n + 1) * stride - 1])
-            return tirx.BufferStore(buffer, te.max(largest, key(entry)), [0])
-
-        return ir.loop("bin", entries // stride, visit)
-
-    start = [tirx.AllocBuffer(buffer), tirx.BufferStore(buffer, tirx.const(0, "uint32"), [0])]
-    return [*start, *map(scan, tables)], largest.astype("int64")
+    largest = program.allocate("largest", [1], "uint32")
+    so_far = largest[as_index(0)]
+    program.store(largest, [0], 0)
+    for table in tables:
+        read, entries = reads[table.buffer.name], math.prod(table.shape[1:])
+        first = ir.substitute(read.indices[0], origin) // entries * entries
+        with program.loop("bin", entries // stride) as n:
+            entry = tirx.BufferLoad(read.source, [first + (n + 1) * stride - 1])
+            program.store(largest, [0], te.max(so_far, key(entry)))
+    return so_far.astype("int64")
 
 
 def _by_taps(bins: tirx.For, weights: Sequence[Stage]) -> tirx.Stmt:
     """Two samples at most a pixel apart have three taps, not four: 9 loads a bin instead of 16."""
-    found = _largest(bins, weights, lambda w: tirx.reinterpret("uint32", w), stride=4)
-    if found is None:
+    program = Program()
+    fourth = _largest(program, bins, weights, lambda w: tirx.reinterpret("uint32", w), stride=4)
+    if fourth is None:
         return bins
 
     names = [table.buffer.name for table in weights]
@@ -94,33 +96,40 @@ def _by_taps(bins: tirx.For, weights: Sequence[Stage]) -> tirx.Stmt:
             return False
         weight = term.b.value if isinstance(term.b, tirx.Cast) else term.b
         is_weight = isinstance(weight, tvm.ir.TensorLoad) and weight.source.name in names
-        return is_weight and ir.constant(ir.simplify(weight.indices[0] % 4)) == 3
+        return is_weight and constant(ir.simplify(weight.indices[0] % 4)) == 3
 
     three = ir.rewrite(bins, tirx.Add, lambda total: total.a if is_fourth(total.b) else total)
-    scan, fourth = found
-    return tirx.SeqStmt([*scan, tirx.IfThenElse(fourth == 0, three, bins)])
+    with program.when(fourth == 0):
+        program.add(three)
+    with program.otherwise():
+        program.add(bins)
+    return program.body
 
 
 def _by_width(bins: tirx.For, kernel: Kernel, widest: int, unrolled: int) -> tirx.Stmt:
     """Sums of a fixed size, up to `unrolled`, and a loop that needs only the tabulated weights."""
+    program, tables = Program(), kernel.on_both_axes(Role.STEPS)
     # A bin of no steps wraps round to the largest key, and so takes the general version.
-    found = _largest(
-        bins, kernel.on_both_axes(Role.STEPS), lambda steps: (steps - 1).astype("uint32")
-    )
-    assert found is not None
-    scan, last_step = found
+    last_step = _largest(program, bins, tables, lambda steps: (steps - 1).astype("uint32"))
+    assert last_step is not None
     # What is left to choose: a bin's sum or zero, and a weight's table or its formula.
     tabulated = ir.rewrite(bins, tvm.ir.Call, lambda at: at.args[1] if ir.is_choice(at) else at)
-    choice = tirx.IfThenElse(last_step < widest, tabulated, _weighed_first(bins, kernel))
-    for steps in range(unrolled, 1, -1):
-        fixed = ir.rewrite(tabulated, tirx.For, functools.partial(_fixed, steps, kernel))
-        choice = tirx.IfThenElse(last_step < steps, fixed, choice)
-    return tirx.SeqStmt([*scan, choice])
+    with contextlib.ExitStack() as arms:
+        for steps in range(2, unrolled + 1):
+            fixed = ir.rewrite(tabulated, tirx.For, functools.partial(_fixed, steps, kernel))
+            with program.when(last_step < steps):
+                program.add(fixed)
+            arms.enter_context(program.otherwise())
+        with program.when(last_step < widest):
+            program.add(tabulated)
+        with program.otherwise():
+            _weighed_first(program, bins, kernel)
+    return program.body
 
 
-def _weighed_first(bins: tirx.For, kernel: Kernel) -> tirx.Stmt:
+def _weighed_first(program: Program, bins: tirx.For, kernel: Kernel) -> None:
     """Work out each weight of a box with large bins once, and not for every pixel of a bin."""
-    loops, before = ir.collect(bins, tirx.For), []
+    loops = ir.collect(bins, tirx.For)
     sides = (as_index(n) for stage in kernel.having(Role.FEATURES) for n in stage.shape[-3:-1])
     longest = functools.reduce(te.max, sides)
 
@@ -135,22 +144,20 @@ def _weighed_first(bins: tirx.For, kernel: Kernel) -> tirx.Stmt:
             return choice
         step, *outer = own
         count = math.prod(int(at.extent) for at in outer)
-        table = tirx.decl_buffer([longest * count], choice.ty.dtype, "weights")
+        table = program.allocate("weights", [longest * count], choice.ty.dtype)
         place = (
             ravel([at.loop_var for at in outer], [at.extent for at in outer]) * longest
             + step.loop_var
         )
-        fill: tirx.Stmt = tirx.BufferStore(table, choice, [place])
-        for at in own:
-            fill = tirx.For(at.loop_var, at.min, at.extent, tirx.ForKind.SERIAL, fill)
-        before.extend([tirx.AllocBuffer(table), fill])
+        with ir.reopen(program, reversed(own)):
+            program.store(table, [place], choice)
         return known.setdefault(ir.key(choice), tirx.BufferLoad(table, [place]))
 
     known: dict[object, Expr] = {}
     pooled = ir.rewrite(
         bins, tvm.ir.Call, lambda at: known[ir.key(at)] if ir.key(at) in known else look_up(at)
     )
-    return ir.sequence([*before, pooled])
+    program.add(pooled)
 
 
 def _is_step(loop: tirx.For) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, constant
 from topi_ext.core.roles import Facts, Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.lowering.ir import collect, constant, is_call, rewrite
+from topi_ext.schedules.lowering.ir import collect, is_call, rewrite
 
 
 def trust_tables(func: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -6,14 +6,16 @@ import tvm
 from tvm import s_tir, te, tirx
 
 from topi_ext.compute.arithmetic import Expr
-from topi_ext.schedules.lowering.bfloat16 import zeros_as_bits
+from topi_ext.schedules.lowering.bfloat16 import widened_in_binds, zeros_as_bits
 from topi_ext.schedules.lowering.ir import (
+    collect,
     mentions,
     rewrite,
     rewrite_marked,
     simplify,
     substitute,
     with_body,
+    with_nests,
 )
 
 _OVERLAP = "topi_ext.overlap"
@@ -72,6 +74,15 @@ def flatten(sch: s_tir.Schedule, *, compact: bool = True) -> tirx.PrimFunc:
         ]
     )
     return passes(tvm.IRModule({"main": func}))["main"]
+
+
+def flattened(func: tirx.PrimFunc, statements: list[tirx.Stmt]) -> tirx.PrimFunc:
+    """`func` with a new body, which allocates those of its buffers that it stores to."""
+    stored = {store.buffer for store in collect(statements, tirx.BufferStore)}
+    buffers = [buffer for buffer in func.body.block.alloc_buffers if buffer in stored]
+    mod = tvm.IRModule({"main": with_nests(func, map(widened_in_binds, statements), buffers)})
+    # Loops and buffers that stand in several places may be defined only once.
+    return flatten(s_tir.Schedule(tirx.transform.ConvertSSA()(mod)), compact=False)
 
 
 def specialize(

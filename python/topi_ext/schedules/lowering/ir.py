@@ -1,6 +1,8 @@
 """Small tools for the loop transformations that TVM has no schedule primitive for."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tvm
@@ -8,6 +10,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from topi_ext.compute.arithmetic import Expr, constant, opaque
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 
 
@@ -91,6 +94,16 @@ def perfect_nest(outer: tirx.For) -> list[tirx.For]:
     return loops
 
 
+@contextlib.contextmanager
+def reopen(program: Program, loops: Iterable[tirx.For]) -> Iterator[None]:
+    """Serial loops with the variables and bounds of `loops`, outermost first."""
+    with contextlib.ExitStack() as opened:
+        for at in loops:
+            header = at.loop_var, at.min, at.extent, tirx.ForKind.SERIAL
+            opened.enter_context(program.inside(functools.partial(tirx.For, *header)))
+        yield
+
+
 def nests(func: tirx.PrimFunc) -> list[tirx.Stmt]:
     """The statements of an unscheduled function's root block: one for each stage."""
     body = func.body.block.body
@@ -106,7 +119,10 @@ def with_nests(
     func: tirx.PrimFunc, statements: Iterable[tirx.Stmt], buffers: Iterable[Any]
 ) -> tirx.PrimFunc:
     """`func` with a new root block, which allocates `buffers`."""
-    block = s_tir.SBlock([], [], [], "root", sequence(statements), alloc_buffers=list(buffers))
+    program = Program()
+    for statement in statements:
+        program.add(statement)
+    block = s_tir.SBlock([], [], [], "root", program.body, alloc_buffers=list(buffers))
     return func.with_body(s_tir.SBlockRealize([], True, block))
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from tvm import s_tir, tirx
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.kernel import Kernel
@@ -34,7 +36,6 @@ def lower_order(func: tirx.PrimFunc, kernel: Kernel) -> tirx.PrimFunc:
     if not any(marked) or not pixels or any(table.buffer.name not in tables for table in pixels):
         return func
     boxes = as_index(kernel[Role.IMAGE].shape[0])
-    by_cell, order = (tirx.decl_buffer([boxes], "int64", name) for name in ("by_cell", "order"))
 
     def cell(k: Expr) -> Expr:
         row, col = (middle_pixel(table, k) >> _CELL_BITS & _CELLS - 1 for table in pixels)
@@ -61,34 +62,37 @@ def lower_order(func: tirx.PrimFunc, kernel: Kernel) -> tirx.PrimFunc:
         body = tirx.SeqStmt([tirx.Bind(box, tirx.BufferLoad(order, [loop.loop_var])), visit])
         return ir.with_body(loop, body, without=_ORDERED)
 
-    first = marked.index(True)
-    steps[first:first] = [
-        *counting_sort(by_cell, lambda n: n, cell),
-        *counting_sort(order, lambda n: tirx.BufferLoad(by_cell, [n]), map_of),
-    ]
+    program, first = Program(), marked.index(True)
+    by_cell = counting_sort(program, "by_cell", boxes, lambda n: n, cell)
+    order = counting_sort(program, "order", boxes, lambda n: by_cell[n], map_of)
+    steps[first:first] = program.statements
     return ir.rewrite_marked(func.with_body(tirx.SeqStmt(steps)), _ORDERED, visit_in_order)
 
 
 def counting_sort(
-    result: tirx.Buffer, item: Callable[[Expr], Expr], bucket: Callable[[Expr], Expr]
-) -> list[tirx.Stmt]:
-    """`item(0)`, `item(1)` and so on into `result`: by a stable sort, unless they are few."""
-    starts = tirx.decl_buffer([BUCKETS + 1], "int64", "starts")
+    program: Program,
+    name: str,
+    count: Expr,
+    item: Callable[[Expr], Expr],
+    bucket: Callable[[Expr], Expr],
+) -> Any:
+    """A new buffer of `item(0)`, `item(1)` and so on: in a stable sort, unless they are few."""
+    result = program.allocate(name, [count], "int64")
+    with program.when(count > _FEW):
+        starts = program.allocate("starts", [BUCKETS + 1], "int64")
 
-    def add(index: Expr, amount: Expr) -> tirx.Stmt:
-        return tirx.BufferStore(starts, tirx.BufferLoad(starts, [index]) + amount, [index])
+        def add(index: Expr, amount: Expr) -> None:
+            program.store(starts, [index], starts[as_index(index)] + amount)
 
-    def place(n: Expr) -> tirx.Stmt:
-        slot = tirx.BufferLoad(starts, [bucket(item(n))])
-        return tirx.SeqStmt([tirx.BufferStore(result, item(n), [slot]), add(bucket(item(n)), 1)])
-
-    count = result.shape[0]
-    sort = [
-        tirx.AllocBuffer(starts),
-        ir.loop("b", BUCKETS + 1, lambda b: tirx.BufferStore(starts, as_index(0), [b])),
-        ir.loop("n", count, lambda n: add(bucket(item(n)) + 1, 1)),
-        ir.loop("b", BUCKETS, lambda b: add(b + 1, tirx.BufferLoad(starts, [b]))),
-        ir.loop("n", count, place),
-    ]
-    copy = ir.loop("n", count, lambda n: tirx.BufferStore(result, item(n), [n]))
-    return [tirx.AllocBuffer(result), tirx.IfThenElse(count > _FEW, ir.sequence(sort), copy)]
+        with program.loop("b", BUCKETS + 1) as b:
+            program.store(starts, [b], 0)
+        with program.loop("n", count) as n:
+            add(bucket(item(n)) + 1, 1)
+        with program.loop("b", BUCKETS) as b:
+            add(b + 1, starts[b])
+        with program.loop("n", count) as n:
+            program.store(result, [starts[as_index(bucket(item(n)))]], item(n))
+            add(bucket(item(n)), 1)
+    with program.otherwise(), program.loop("n", count) as n:
+        program.store(result, [n], item(n))
+    return result

@@ -8,14 +8,15 @@ import tvm
 from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr, opaque
+from topi_ext.compute.program import Program
 from topi_ext.schedules.lowering import ir
 
 #: The nodes that are worth a name. A formula's repeats end in one of these.
 _NAMED = (tirx.Select, tirx.Min, tirx.Max)
 
 
-def shared(formulas: Sequence[Expr], body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-    """`body` of the formulas, after statements that hold the parts which they repeat.
+def bind_repeats(program: Program, formulas: Sequence[Expr]) -> list[Expr]:
+    """The formulas, with a variable in place of each part that they repeat.
 
     Nothing is moved out of the arms of an `if_then_else`. TVM's passes mishandle a `Let` of an int.
     """
@@ -38,20 +39,28 @@ def shared(formulas: Sequence[Expr], body: Callable[..., tirx.Stmt]) -> tirx.Stm
         always |= _unguarded(value) if var in always else set()
 
     inlined: dict[tirx.Var, Expr] = {}
-    binds = []
     for var, value in values.items():
         if uses[var] > 1 and var in always:
-            binds.append(tirx.Bind(var, opaque(ir.substitute(value, inlined))))
+            program.add(tirx.Bind(var, opaque(ir.substitute(value, inlined))))
         else:
             inlined[var] = ir.substitute(value, inlined)
-    return ir.sequence([*binds, body(*(ir.substitute(root, inlined) for root in roots))])
+    return [ir.substitute(root, inlined) for root in roots]
+
+
+def shared(formulas: Sequence[Expr], body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
+    program = Program()
+    program.add(body(*bind_repeats(program, formulas)))
+    return program.body
 
 
 def shared_in_stores(root: tirx.Stmt) -> tirx.Stmt:
     def store(at: tirx.BufferStore) -> tirx.Stmt:
         if ir.collect(at.value, tirx.Let):
             return at
-        return shared([at.value], lambda value: tirx.BufferStore(at.buffer, value, at.indices))
+        program = Program()
+        (value,) = bind_repeats(program, [at.value])
+        program.add(tirx.BufferStore(at.buffer, value, at.indices))
+        return program.body
 
     return ir.rewrite(root, tirx.BufferStore, store)
 

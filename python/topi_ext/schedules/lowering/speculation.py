@@ -10,6 +10,7 @@ import math
 from tvm import s_tir, tirx
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
@@ -37,31 +38,28 @@ def _lower(loop: tirx.For, kernel: Kernel, vector: int) -> tirx.Stmt:
     (total,) = (at.buffer for at in ir.collect(loop, tirx.AllocBuffer) if at.buffer.name == name)
     lanes = int(total.shape[0])
     width = lanes if lanes % vector else vector
-    checksum = tirx.decl_buffer([width], total.dtype, "checksum")
-
-    def each_lane(value: Expr) -> tirx.Stmt:
-        def store(n: Expr) -> tirx.Stmt:
-            return tirx.BufferStore(checksum, value(n), [n])
-
-        return ir.loop("lane", width, store, tirx.ForKind.VECTORIZED)
+    program = Program()
+    checksum = program.allocate("checksum", [width], total.dtype)
 
     def add_total(body: tirx.SeqStmt) -> tirx.Stmt:
         if not any(isinstance(s, tirx.AllocBuffer) and s.buffer.same_as(total) for s in body.seq):
             return body
-        starts = range(0, lanes, width)
-        update = each_lane(lambda n: checksum[n] + _sum([total[n + start] for start in starts]))
-        return tirx.SeqStmt([*body.seq, update])
+        extended = Program()
+        extended.add(body)
+        with extended.lanes(width) as n:
+            vectors = [total[n + start] for start in range(0, lanes, width)]
+            extended.store(checksum, [n], checksum[n] + _sum(vectors))
+        return extended.body
 
     fast = ir.rewrite(
         loop.body, tirx.Select, lambda at: at.true_value if _is_weight_test(at) else at
     )
-    fast = ir.with_body(loop, ir.rewrite(fast, tirx.SeqStmt, add_total), without=_SPECULATE)
-    declared = tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, loop.body)
-    failed = tirx.isnan(_sum([checksum[n] for n in range(width)]))
-    clear = each_lane(lambda _: tirx.const(0, total.dtype))
-    return tirx.SeqStmt(
-        [tirx.AllocBuffer(checksum), clear, fast, tirx.IfThenElse(failed, declared, None)]
-    )
+    with program.lanes(width) as n:
+        program.store(checksum, [n], 0)
+    program.add(ir.with_body(loop, ir.rewrite(fast, tirx.SeqStmt, add_total), without=_SPECULATE))
+    with program.when(tirx.isnan(_sum([checksum[n] for n in range(width)]))):
+        program.add(tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, loop.body))
+    return program.body
 
 
 def _sum(terms: list[Expr]) -> Expr:

@@ -1,11 +1,13 @@
 """Copies to a large output that go past the cache, so that its old contents are never read."""
 
+import contextlib
 import math
 
 import tvm
 from tvm import s_tir, tirx
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
 
@@ -62,27 +64,29 @@ def _lower(outer: tirx.For, worthwhile: Expr) -> tirx.Stmt:
     def address(buffer: tirx.Buffer, index: Expr) -> Expr:
         return tirx.address_of(tirx.BufferLoad(buffer, [index]))
 
-    def pieces(size: int) -> tirx.Stmt:
-        def piece(n: Expr) -> tirx.Stmt:
-            offset = n * (size // item)
-            # Passed by `address`, a bfloat16 source would be widened to float32 behind our back.
-            # TVM may narrow an int64 argument, and the call would then match no definition.
-            source = load.source.data, ((start + offset) * item).astype("int32")
-            ends = address(store.buffer, to + offset), *source
-            return tirx.Evaluate(tirx.call_extern("int32", f"topi_ext_stream{size}", *ends))
-
-        kind = tirx.ForKind.UNROLLED if short else tirx.ForKind.SERIAL
-        return ir.loop("piece", count * item // size, piece, kind)
-
-    def element(n: Expr) -> tirx.Stmt:
-        return tirx.BufferStore(store.buffer, tirx.BufferLoad(load.source, [start + n]), [to + n])
+    def stream(size: int, offset: Expr) -> tirx.Stmt:
+        # Passed by `address`, a bfloat16 source would be widened to float32 behind our back.
+        # TVM may narrow an int64 argument, and the call would then match no definition.
+        source = load.source.data, ((start + offset) * item).astype("int32")
+        ends = address(store.buffer, to + offset), *source
+        return tirx.Evaluate(tirx.call_extern("int32", f"topi_ext_stream{size}", *ends))
 
     # A short copy is written out whole, or its source could not stay in registers.
     short = count <= 128
-    copy = ir.loop("n", count, element, tirx.ForKind.VECTORIZED if short else tirx.ForKind.SERIAL)
     bits = tirx.call_extern("int32", "topi_ext_low_bits", address(store.buffer, to))
-    for size in sorted({16, int(outer.annotations[_STREAM])}):
-        if count * item % size == 0:
+    sizes = [n for n in {16, int(outer.annotations[_STREAM])} if count * item % n == 0]
+    program = Program()
+    with contextlib.ExitStack() as arms:
+        for size in sorted(sizes, reverse=True):
             aligned = bits & size - 1 == 0
-            copy = tirx.IfThenElse(tirx.all(worthwhile, aligned), pieces(size), copy)
-    return copy
+            kind = tirx.ForKind.UNROLLED if short else tirx.ForKind.SERIAL
+            with (
+                program.when(tirx.all(worthwhile, aligned)),
+                program.loop("piece", count * item // size, kind=kind) as n,
+            ):
+                program.add(stream(size, n * (size // item)))
+            arms.enter_context(program.otherwise())
+        kind = tirx.ForKind.VECTORIZED if short else tirx.ForKind.SERIAL
+        with program.loop("n", count, kind=kind) as n:
+            program.store(store.buffer, [to + n], tirx.BufferLoad(load.source, [start + n]))
+    return program.body

@@ -1,12 +1,14 @@
 """Copies between channel planes and channel vectors, transposed in registers."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import tvm
 from tvm import s_tir, te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, constant
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import bfloat16, ir
 from topi_ext.schedules.lowering.bfloat16 import lanes_of, vector
@@ -62,7 +64,7 @@ def _lower(outer: tirx.For) -> tirx.Stmt:
         return Side(buffer, ir.substitute(access.indices[0], origin), stride(access, along))
 
     pixels = loops[1].extent if len(loops) == 2 else ir.simplify(loops[1].extent * loops[2].extent)
-    if ir.constant(stride(load, loops[-1])) == 1:
+    if constant(stride(load, loops[-1])) == 1:
         source, target = side(load, load.source, outer), side(store, store.buffer, loops[-1])
         lines, length = outer.extent, pixels
     else:
@@ -70,39 +72,56 @@ def _lower(outer: tirx.For) -> tirx.Stmt:
         lines, length = pixels, outer.extent
     if isinstance(store.value, tirx.Sub):
         source = replace(source, zero_point=store.value.b)
-    width = int(outer.annotations[_TRANSPOSE])
-    return transposed(source, target, lines, length, width, plain)
+    program, width = Program(), int(outer.annotations[_TRANSPOSE])
+    transpose_if_large(program, source, target, lines, length, width)
+    with program.otherwise():
+        program.add(plain)
+    return program.body
 
 
-def transposed(
-    source: Side, target: Side, lines: Expr, length: Expr, width: int, plain: tirx.Stmt
-) -> tirx.Stmt:
-    """A copy of the source's `lines`, in vectors of `width`. `plain` copies too small a matrix."""
+def transpose_if_large(
+    program: Program, source: Side, target: Side, lines: Expr, length: Expr, width: int
+) -> None:
+    """Copy the source's `lines`, in vectors of `width`.
+
+    It ends in a `when`. The caller's `otherwise` must copy a matrix that is smaller than a tile.
+    """
     tall, wide = _tile_side(lines, width, target), _tile_side(length, _QUAD, source)
+    with (
+        program.when(tirx.all(lines >= tall, length >= wide)),
+        _cover(program, length, wide) as offset,
+        _cover(program, lines, tall) as line,
+    ):
+        _Tile(program, source, target, line, offset, tall, wide, width).transpose()
 
-    def tile(line: Expr, offset: Expr) -> tirx.Stmt:
-        return _Tile(source, target, line, offset, tall, wide, width).statement()
 
-    tiles = _cover(length, wide, lambda at: _cover(lines, tall, lambda line: tile(line, at)))
-    return tirx.IfThenElse(tirx.all(lines >= tall, length >= wide), tiles, plain)
+def transpose_elements(
+    program: Program, source: Side, target: Side, lines: Expr, length: Expr
+) -> None:
+    """The same copy, an element at a time."""
+    with program.grid([lines, length]) as (line, n):
+        value = tirx.BufferLoad(source.buffer, source.at(line, n, 1))
+        program.store(target.buffer, target.at(n, line, 1), value.astype(target.dtype))
 
 
 def _tile_side(extent: Expr, size: int, side: Side) -> int:
     """`size` elements, or as many pairs of them where `side` is bfloat16 and has that many."""
-    known = ir.constant(extent) or 2 * size
+    known = constant(extent) or 2 * size
     return 2 * size if side.dtype == "bfloat16" and known >= 2 * size else min(known, size)
 
 
-def _cover(extent: Expr, size: int, body: Callable[[Expr], tirx.Stmt]) -> tirx.Stmt:
-    """Tiles of `size` over `extent`, the last stepping back to stay whole."""
-    count = (extent + size - 1) // size
-    return ir.loop("tile", count, lambda n: body(te.min(n * size, extent - size)))
+@contextlib.contextmanager
+def _cover(program: Program, extent: Expr, size: int) -> Iterator[Expr]:
+    """The start of each tile of `size` over `extent`. The last steps back to stay whole."""
+    with program.loop("tile", (extent + size - 1) // size) as n:
+        yield te.min(n * size, extent - size)
 
 
 @dataclass
 class _Tile:
     """Transposes `tall` lines of `wide` elements. Loads place quads; shuffles stay in them."""
 
+    program: Program
     source: Side
     target: Side
     line: Expr
@@ -110,9 +129,8 @@ class _Tile:
     tall: int
     wide: int
     width: int
-    statements: list[tirx.Stmt] = field(default_factory=list)
 
-    def statement(self) -> tirx.Stmt:
+    def transpose(self) -> None:
         if self.tall > self.width:
             even, odd = (self._rows(range(n, self.tall, 2)) for n in (0, 1))
             rows = [self._name(row) for row in map(bfloat16.join_pairs, even, odd)]
@@ -126,12 +144,11 @@ class _Tile:
                 value = tirx.Shuffle([value], list(range(self.tall)))
             value = value.astype(vector(self.target.dtype, self.tall))
             place = self.target.at(self.offset + n, self.line, self.tall)
-            self.statements.append(tirx.BufferStore(self.target.buffer, value, place))
-        return tirx.SeqStmt(self.statements)
+            self.program.add(tirx.BufferStore(self.target.buffer, value, place))
 
     def _name(self, value: Expr) -> Expr:
         name = tirx.Var("lanes", value.ty)
-        self.statements.append(tirx.Bind(name, value))
+        self.program.add(tirx.Bind(name, value))
         return name
 
     def _load(self, line: int) -> Expr:

@@ -14,6 +14,7 @@ import tvm
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, real
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
 
@@ -57,19 +58,20 @@ def _in_steps(store: tirx.BufferStore, lanes: tirx.For | None = None) -> tirx.St
         (lanes.loop_var, lanes.extent) if lanes is not None else (as_index(0), as_index(1))
     )
     cells: dict[Any, Any] = {}
-    stores = []
+    program, stores = Program(), []
 
     def computed_before(call: tvm.ir.Call) -> Expr:
         if not _name(call):
             return call
         if (key := ir.key(call)) not in cells:
-            cells[key] = tirx.decl_buffer([width], "float32", "function")
+            cells[key] = program.allocate("function", [width])
             stores.append(tirx.BufferStore(cells[key], call, [lane]))
         return cells[key][lane]
 
     stores.append(ir.rewrite(store, tvm.ir.Call, computed_before))
-    steps = (step if lanes is None else ir.with_body(lanes, step) for step in stores)
-    return ir.sequence([*map(tirx.AllocBuffer, cells.values()), *steps])
+    for step in stores:
+        program.add(step if lanes is None else ir.with_body(lanes, step))
+    return program.body
 
 
 def _let(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
@@ -116,8 +118,8 @@ def _odd(x: Expr, limit: float, near: Sequence[float], far: Callable[[Expr], Exp
 
 
 def _erf_far(size: Expr) -> Expr:
-    tail = _let(tirx.Min(real(3), size - 1), functools.partial(_horner, _ERF_FAR))
-    return 1 - _let(tail, _exp)
+    log_erfc = _let(tirx.Min(real(3), size - 1), functools.partial(_horner, _ERF_FAR))
+    return 1 - _let(log_erfc, _exp)
 
 
 _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
