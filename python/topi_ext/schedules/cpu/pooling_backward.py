@@ -30,6 +30,7 @@ from topi_ext.schedules.lowering.ir import (
     rewrite,
     rewrite_marked,
     substitute,
+    with_body,
     with_nests,
 )
 from topi_ext.schedules.lowering.transpose import lower_transposes, mark_transpose
@@ -74,7 +75,11 @@ def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
     for gathered, out in zip(kernel.having(Role.GATHERED), kernel.having(Role.OUT), strict=True):
         _gather(sch, kernel, gathered, out, lanes, vector)
     sch.compute_inline(kernel[Role.INCOMING].in_schedule(sch))
-    return finish(lower_transposes(rewrite_marked(flatten(sch), _FIRST_TASK_AXIS, _as_tasks)))
+    func = rewrite_marked(
+        flatten(sch), _LAST_TASK_AXIS, lambda band: with_body(band, hoist_guards(band.body))
+    )
+    # A transpose reads its strides off plain loop variables, which `_as_tasks` turns into loads.
+    return finish(rewrite_marked(lower_transposes(func), _FIRST_TASK_AXIS, _as_tasks))
 
 
 def _operator(kernel: Kernel) -> RegionOperator:
@@ -135,7 +140,6 @@ def _as_tasks(outer: tirx.For) -> tirx.Stmt:
     nest = [outer]
     while _LAST_TASK_AXIS not in nest[-1].annotations:
         nest.append(nest[-1].body)
-    body = hoist_guards(nest[-1].body)
     program, extents = Program(), [at.extent for at in nest]
     with program.loop("task", math.prod(extents), kind=tirx.ForKind.PARALLEL) as number:
         # As formulas, these would stand in hundreds of indices, and TVM simplifies each one anew.
@@ -143,7 +147,7 @@ def _as_tasks(outer: tirx.For) -> tirx.Stmt:
             at.loop_var: n if constant(n) is not None else program.let(n)
             for at, n in zip(nest, unravel(number, extents), strict=True)
         }
-        program.add(substitute(body, place))
+        program.add(substitute(nest[-1].body, place))
     return program.body
 
 
