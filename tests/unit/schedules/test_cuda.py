@@ -14,7 +14,7 @@ from tvm import te
 import topi_ext
 from topi_ext.core.operator import OPERATORS
 from topi_ext.core.spec import Spec
-from topi_ext.schedules.cuda import launch, pooling
+from topi_ext.schedules.cuda import pooling, reorg
 from topi_ext.schedules.dispatch import rule_for
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.testing import build_emulated, random_boxes
@@ -131,7 +131,8 @@ def test_the_largest_settings_fit_shared_memory(operator):
 @pytest.mark.slow
 def test_blocks_take_several_tasks_past_the_grids_limit(operator, monkeypatch):
     monkeypatch.setattr(pooling, "_MOST_BLOCKS", 5)
-    monkeypatch.setattr(launch, "GRID_LIMIT", 1)
+    monkeypatch.setattr(pooling, "GRID_LIMIT", 1)
+    monkeypatch.setattr(reorg, "GRID_LIMIT", 1)
     check(operator, example_arrays(operator, 3))
 
 

@@ -12,16 +12,15 @@ from typing import Any, NamedTuple, cast
 
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div, unravel
+from topi_ext.compute.program import Program
 from topi_ext.compute.sampling.coverage import BAND, WORD, readers
 from topi_ext.compute.sampling.region import RegionOperator
 from topi_ext.core.checks import to_layout, to_nchw
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda import launch
-from topi_ext.schedules.cuda.launch import WARP, ceil_div
-from topi_ext.schedules.cuda.program import Program, count_bits
-from topi_ext.schedules.cuda.stages import Reader, loop_over, sources
+from topi_ext.schedules.cuda.launch import WARP, Block, count_bits, even_tile
+from topi_ext.schedules.cuda.stages import Reader, over_steps, replacing, sources
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.exact import exact
 from topi_ext.schedules.lowering.guards import conjuncts, hoist_guards
@@ -51,7 +50,7 @@ class Gather:
         self.out, self.maps = outs[stage.facts.level], len(outs)
         self.layout, self.groups = operator.layout, operator.groups
         self.channels = channels = stage.shape[-1]
-        self.depth = launch.even_share(channels, depth) if isinstance(channels, int) else 1
+        self.depth = even_tile(channels, depth) if isinstance(channels, int) else 1
         self.parts = ceil_div(channels, self.depth)
         self.group_count = math.prod(self.groups.shape) if self.groups else 1
         self.slots = self.parts * self.group_count
@@ -67,18 +66,19 @@ class Gather:
         self.grid = [ceil_div(*pair) for pair in zip(self.sizes, self.extents, strict=True)]
         self.tasks = math.prod(self.grid)
 
-    def allocate(self, program: Program) -> Lists:
+    def allocate(self, block: Block) -> Lists:
         """The maps of a pyramid can share it."""
         return Lists(
-            program.allocate("words", [_WORDS], "uint32"),
-            program.allocate("listed", [_WORDS * WORD], "int16"),
-            program.allocate("bins", [_BATCH, sum(self.extents[2:]), 2], "int32"),
+            block.shared("words", [_WORDS], "uint32"),
+            block.shared("listed", [_WORDS * WORD], "int16"),
+            block.shared("bins", [_BATCH, sum(self.extents[2:]), 2], "int32"),
         )
 
-    def tile(self, program: Program, task: Expr, lists: Lists) -> None:
-        numbers = zip(launch.unravel(task, self.grid), self.extents, strict=True)
+    def tile(self, block: Block, task: Expr, lists: Lists) -> None:
+        program = block.program
+        numbers = zip(unravel(task, self.grid), self.extents, strict=True)
         origin = [program.variable("origin", number * extent) for number, extent in numbers]
-        within = launch.unravel(program.thread, to_layout(self.extents, self.layout))
+        within = unravel(block.thread, to_layout(self.extents, self.layout))
         offsets = to_nchw(within, self.layout)
         own = [start + offset for start, offset in zip(origin, offsets, strict=True)]
         inside = tirx.all(*(n < size for n, size in zip(own[1:], self.sizes[1:], strict=True)))
@@ -88,56 +88,47 @@ class Gather:
         with program.unrolled("lane", self.depth) as lane:
             program.store(sums, [lane], self.stage.init)
         with program.loop("page", ceil_div(self.masks.shape[0], _WORDS)) as page:
-            listed = self._list_boxes(program, page * _WORDS, origin, lists)
-            with program.counted("batch", ceil_div(listed, _BATCH)) as batch:
+            listed = self._list_boxes(block, page * _WORDS, origin, lists)
+            batches = program.variable("batches", ceil_div(listed, _BATCH))
+            with program.loop("batch", batches) as batch:
                 count = program.variable("count", te.min(listed - batch * _BATCH, _BATCH))
-
-                def box_at(entry: Expr) -> Expr:
-                    number = as_index(lists.boxes[batch * _BATCH + entry])
-                    return program.variable("box", page * (_WORDS * WORD) + number)
-
                 if not self.groups:  # Which bins a group reads differs from thread to thread.
-                    with program.each("line", count * lists.bins.shape[1]) as number:
-                        entry, line = launch.unravel(number, (_BATCH, lists.bins.shape[1]))
-                        self._find_bins(program, box_at(entry), origin, lists.bins, entry, line)
-                with program.when(inside), program.counted("entry", count) as entry:
+                    with block.each("line", count * lists.bins.shape[1]) as number:
+                        entry, line = unravel(number, (_BATCH, lists.bins.shape[1]))
+                        box = _listed_box(program, lists, page, batch * _BATCH + entry)
+                        self._find_bins(program, box, origin, lists.bins, entry, line)
+                with program.when(inside), program.loop("entry", count) as entry:
                     lines = () if self.groups else (offsets[2], self.extents[2] + offsets[3])
-                    spans = [
-                        [
-                            program.variable("bins", as_index(lists.bins[entry, at, n]))
-                            for n in (0, 1)
-                        ]
-                        for at in lines
-                    ]
+                    spans = [_span(program, lists, entry, line) for line in lines]
                     with program.when(tirx.all(tirx.const(True), *(n > 0 for _, n in spans))):
-                        program.add(self._add_box(box_at(entry), own, spans, sums))
-                program.barrier()
+                        box = _listed_box(program, lists, page, batch * _BATCH + entry)
+                        self._add_box(program, box, own, spans, sums)
+                block.barrier()
         with program.when(inside), program.unrolled("lane", self.depth) as lane:
             value = sums[lane].astype(self.out.dtype)
             program.store(self.out.buffer, self._out_index(own, lane), value)
 
-    def _list_boxes(
-        self, program: Program, first: Expr, origin: Sequence[Expr], lists: Lists
-    ) -> Expr:
+    def _list_boxes(self, block: Block, first: Expr, origin: Sequence[Expr], lists: Lists) -> Expr:
         """Compact the boxes of `_WORDS` words that may read the tile, and count them."""
+        program = block.program
         (n, _, y, x), none = origin, tirx.const(0, "uint32")
-        with program.each("word", _WORDS) as word:
+        with block.each("word", _WORDS) as word:
             level, place = self.stage.facts.level, (n, y // BAND, x)
             _, bits = readers(self.masks, self.maps, first + word, level, place)
             bits = tirx.if_then_else(first + word < self.masks.shape[0], bits, none)
             program.store(lists.words, [word], bits)
         total, start = program.variable("total", 0), program.variable("start", 0)
         with program.loop("word", _WORDS) as word:
-            program.assign(start, tirx.Select(word == program.thread, total, start))
+            program.assign(start, tirx.Select(word == block.thread, total, start))
             program.assign(total, total + count_bits(lists.words[word]))
-        with program.each("word", _WORDS) as word:
-            left = program.variable("left", lists.words[word])
-            with program.repeat_while(left != none):
-                below = left - tirx.const(1, "uint32")
-                number = word * WORD + count_bits(below & ~left)
+        with block.each("word", _WORDS) as word:
+            remaining = program.variable("remaining", lists.words[word])
+            with program.repeat_while(remaining != none):
+                below = remaining - tirx.const(1, "uint32")
+                number = word * WORD + count_bits(below & ~remaining)
                 program.store(lists.boxes, [start], number.astype("int16"))
                 program.assign(start, start + 1)
-                program.assign(left, left & below)
+                program.assign(remaining, remaining & below)
         return total
 
     def _term(self, box: Expr, place: Sequence[Expr], lane: Expr) -> tuple[list[Expr], Expr]:
@@ -182,19 +173,27 @@ class Gather:
             program.store(bins, [entry, line, side], value.astype("int32"))
 
     def _add_box(
-        self, box: Expr, own: Sequence[Expr], spans: Sequence[Sequence[Expr]], sums: Any
-    ) -> tirx.Stmt:
-        def add(lane: Expr) -> tirx.Stmt:
+        self,
+        program: Program,
+        box: Expr,
+        own: Sequence[Expr],
+        spans: Sequence[Sequence[Expr]],
+        sums: Any,
+    ) -> None:
+        """`spans` narrows the loop over each axis's bins to those that read the thread's pixel."""
+        firsts, extents = {}, dict(self.stage.steps[1:])
+        for ((bin_step, _), *_), (first, count) in zip(self._axes(), spans, strict=False):
+            firsts[bin_step], extents[bin_step] = bin_step + first, count
+        with (
+            program.inside(exact),
+            program.inside(_with_invariants_hoisted),
+            over_steps(program, list(extents.items())),
+            replacing(program, firsts),
+            program.unrolled("lane", self.depth) as lane,
+        ):
             tests, term = self._term(box, own, lane)
             term = tirx.if_then_else(tirx.all(*tests), term, self.stage.init)
-            return tirx.BufferStore(sums, sums[lane] + term, [lane])
-
-        nest = launch.unrolled("lane", self.depth, add)
-        narrowed = {steps[0][0]: span for steps, span in zip(self._axes(), spans, strict=False)}
-        for step, extent in reversed(self.stage.steps[1:]):
-            first, extent = narrowed.get(step, (0, extent))
-            nest = loop_over(step, extent, substitute(nest, {step: step + first}))
-        return exact(rewrite(hoist_guards(nest), tirx.For, _weigh_once))
+            program.store(sums, [lane], sums[lane] + term)
 
     def _channel(self, slot: Expr, lane: Expr) -> Expr:
         # Past the end, the last channel is summed again. A test would serialise the loads.
@@ -206,6 +205,19 @@ class Gather:
         if groups := self.groups:
             c = groups.channel(c, group // groups.shape[1], group % groups.shape[1], self.channels)
         return to_layout((n, c, y, x), self.layout)
+
+
+def _listed_box(program: Program, lists: Lists, page: Expr, entry: Expr) -> Expr:
+    return program.variable("box", page * (_WORDS * WORD) + as_index(lists.boxes[entry]))
+
+
+def _span(program: Program, lists: Lists, entry: Expr, line: Expr) -> list[Expr]:
+    """The first bin that reads a row or a column of the tile, and how many do."""
+    return [program.variable("bins", as_index(lists.bins[entry, line, n])) for n in (0, 1)]
+
+
+def _with_invariants_hoisted(nest: tirx.Stmt) -> tirx.Stmt:
+    return rewrite(hoist_guards(nest), tirx.For, _weigh_once)
 
 
 def _weigh_once(lanes: tirx.For) -> tirx.Stmt:

@@ -1,14 +1,24 @@
-"""The statements that CUDA kernels are put together from."""
+"""What a CUDA kernel adds to a `Program`: its launch, its threads, shared memory and barriers.
 
-from collections.abc import Callable, Mapping, Sequence
+    with launch(program, rows, threads=128) as block, block.tasks(rows) as row:
+        with block.each("x", width) as x:
+            program.store(out, [row, x], data[row, x] * 2)
+
+A kernel whose threads pass nothing to each other needs only `along` and `block_threads`.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tvm
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant
+from topi_ext.compute.detection.steps import EACH_KEY, FINAL_KEY
+from topi_ext.compute.program import Loop, Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.lowering.ir import constant, loop
+from topi_ext.schedules.lowering.ir import collect, rewrite, sequence, substitute
 
 WARP = 32
 #: The most blocks along a grid's y or z axis.
@@ -17,45 +27,29 @@ GRID_LIMIT = 65535
 _REGISTER_FILE, _RESIDENT_BLOCKS, _RESIDENT = 65536, 16, 1024
 #: On a loop, it tells nvcc not to unroll.
 ROLLED = "disable_unroll"
-#: Any annotation keeps a loop of one turn from being dissolved.
-KEEP_KEY = "topi_ext.keep"
-
-Body = Callable[[Expr], tirx.Stmt]
+#: Any annotation keeps a loop of one iteration from being dissolved.
+_KEEP_KEY = "topi_ext.keep"
 
 
-def ceil_div(count: Any, size: Any) -> Any:
-    return (count + size - 1) // size
+# Sizes
 
 
-def even_share(count: int, most: int) -> int:
+def even_tile(count: int, most: int) -> int:
     """The size of the fewest equal parts of `count` that are no larger than `most`."""
     return max(ceil_div(count, max(ceil_div(count, most), 1)), 1)
 
 
-def item_bytes(dtype: Any) -> int:
-    return ceil_div(tvm.DataType(str(dtype)).bits, 8)
+def grid_extent(count: Expr, most: int) -> Expr:
+    """Blocks for `count` tasks: at least one, which `strided` then leaves idle."""
+    return te.max(te.min(as_index(count), most), 1)
 
 
-def when(condition: Expr, body: tirx.Stmt) -> tirx.Stmt:
-    return tirx.IfThenElse(condition, body, None)
+def _iterations(count: Expr, worker: Expr, workers: Expr) -> Expr:
+    """How many of `count` tasks fall to a worker."""
+    return tirx.truncdiv(as_index(count) - worker + workers - 1, as_index(workers))
 
 
-def barrier() -> tirx.Stmt:
-    return tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared"))
-
-
-def scratch(name: str, shape: Sequence[int], dtype: str, scope: str) -> Any:
-    """A buffer in "shared" memory or "local" registers, for `tirx.AllocBuffer`."""
-    return tirx.decl_buffer([as_index(n) for n in shape], dtype, name, scope=scope)
-
-
-def kernel(extents: Mapping[str, Expr], body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-    """A kernel over axes such as "blockIdx.x". `body` takes an index along each, in order."""
-    indices = [tirx.Var(axis.replace(".", "_"), "int64") for axis in extents]
-    nest = body(*indices)
-    for (axis, extent), index in reversed(list(zip(extents.items(), indices, strict=True))):
-        nest = bound_to(axis, index, extent, nest)
-    return nest
+# Any kernel
 
 
 def bound_to(axis: str, index: Expr, extent: Expr, body: tirx.Stmt) -> tirx.For:
@@ -64,66 +58,190 @@ def bound_to(axis: str, index: Expr, extent: Expr, body: tirx.Stmt) -> tirx.For:
     return tirx.For(index, as_index(0), as_index(extent), kind, body, binding)
 
 
-def with_registers(registers: int, threads: int, body: tirx.Stmt) -> tirx.Stmt:
-    """Let each thread of a kernel have this many. Left to choose, ptxas spills to save a few."""
+@contextlib.contextmanager
+def along(program: Program, axis: str, extent: Expr) -> Iterator[Expr]:
+    """The index along an axis of a launch, such as "blockIdx.x"."""
+    index = tirx.Var(axis.replace(".", "_"), "int64")
+    with program.inside(lambda body: bound_to(axis, index, extent, body)):
+        yield index
+
+
+@contextlib.contextmanager
+def block_threads(program: Program, threads: int, registers: int = 128) -> Iterator[Expr]:
+    """The index of a thread, which may have `registers`. Left to choose, ptxas spills a few."""
     blocks = min(_REGISTER_FILE // (registers * threads), _RESIDENT_BLOCKS, _RESIDENT // threads)
-    return tirx.AttrStmt(0, "tirx.launch_bounds_min_blocks_per_sm", max(blocks, 1), body)
+    with (
+        along(program, "threadIdx.x", threads) as thread,
+        _attribute(program, "tirx.launch_bounds_min_blocks_per_sm", max(blocks, 1)),
+    ):
+        yield thread
 
 
-def grid_extent(count: Expr, most: int) -> Expr:
-    """Blocks for `count` tasks: at least one, which `strided` then leaves idle."""
-    return te.max(te.min(as_index(count), most), 1)
+def _attribute(program: Program, key: str, value: int) -> Loop:
+    return program.inside(lambda body: tirx.AttrStmt(0, key, value, body))
 
 
-def strided(name: str, count: Expr, worker: Expr, workers: Expr, body: Body) -> tirx.Stmt:
-    """This worker's share of `count` tasks: its own number, and every `workers`th after it."""
-    count, workers = as_index(count), as_index(workers)
+@contextlib.contextmanager
+def strided(
+    program: Program, name: str, count: Expr, worker: Expr, workers: Expr
+) -> Iterator[Expr]:
+    """The worker's own number, and every `workers`th after it below `count`."""
     if constant(count) is None or constant(workers) is None:
-        return _turns(name, count, worker, workers, body)
+        with program.loop(name, _iterations(count, worker, workers)) as iteration:
+            yield iteration * workers + worker
+    else:
+        with rolled(program, name, ceil_div(count, workers)) as iteration:
+            number = iteration * workers + worker
+            with program.when(number < count):
+                yield number
 
-    def guarded(turn: Expr) -> tirx.Stmt:
-        return when(turn * workers + worker < count, body(turn * workers + worker))
 
-    return rolled(loop(name, ceil_div(int(count), int(workers)), guarded))
-
-
-def rolled(at: tirx.For) -> tirx.For:
+def rolled(program: Program, name: str, extent: Expr) -> Loop:
     """nvcc would unroll a loop of known length in full, and spill what it hoists."""
-    notes = {**at.annotations, ROLLED: 1} if constant(at.extent) != 1 else {}
-    return tirx.For(at.loop_var, at.min, at.extent, at.kind, at.body, None, notes)
+    marks = [] if constant(extent) == 1 else [ROLLED]
+    return program.loop(name, extent, *marks)
 
 
-def block_tasks(count: Expr, block: Expr, blocks: Expr, body: Body) -> tirx.Stmt:
-    """`strided` for whole blocks, in a loop that stays even if it has one turn.
+def barrier(program: Program) -> None:
+    program.add(tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared")))
 
-    Without the loop TVM lets shared buffers take each other's place. That needs more barriers,
-    which it cannot insert in a kernel that is launched under a condition.
+
+def atomic(program: Program, operation: str, element: Expr, value: Expr) -> Expr:
+    """Update an integer by "Add", "Min" or "Max", and give its earlier value."""
+    dtype, address = str(element.ty.dtype), tirx.address_of(element)
+    operand = as_index(value).astype(dtype)
+    return program.variable("old", tirx.call_extern(dtype, f"atomic{operation}", address, operand))
+
+
+def count_bits(word: Expr) -> Expr:
+    return as_index(tirx.popcount(word))
+
+
+def declare(name: str, shape: Sequence[Expr], dtype: str, scope: str = "global") -> Any:
+    """A buffer that is allocated elsewhere than where it is first needed."""
+    return tirx.decl_buffer([*map(as_index, shape)], dtype, name, scope=scope)
+
+
+def keep_size(buffer: Any) -> tirx.Stmt:
+    """Compiles to nothing. TVM would shrink a buffer to one element if a variable indexes it."""
+    return tirx.Evaluate(tirx.call_pure_extern("int32", "keep_size", buffer.data))
+
+
+# A kernel whose threads work together
+
+
+class Block:
+    """Block `index` of `blocks`, as its thread `thread` of `threads` sees it."""
+
+    def __init__(
+        self, program: Program, index: Expr, blocks: Expr, thread: Expr, threads: int
+    ) -> None:
+        self.program = program
+        self.index, self.blocks = index, blocks
+        self.thread, self.threads = thread, threads
+        self.shared_buffers: list[Any] = []
+
+    def shared(self, name: str, shape: Sequence[Expr], dtype: str) -> Any:
+        """A buffer in shared memory, which lasts as long as the kernel."""
+        self.shared_buffers.append(declare(name, shape, dtype, "shared"))
+        return self.shared_buffers[-1]
+
+    def barrier(self) -> None:
+        barrier(self.program)
+
+    @contextlib.contextmanager
+    def tasks(self, count: Expr, first: Expr = None) -> Iterator[Expr]:
+        """The tasks that fall to this block, from `first` or else from its own index.
+
+        The loop stays even if it has one iteration. Without it TVM lets shared buffers take each
+        other's place, which needs more barriers.
+        """
+        first = self.index if first is None else first
+        with self.program.loop("task", _iterations(count, first, self.blocks), _KEEP_KEY) as n:
+            yield self.program.variable("task", n * self.blocks + first)
+
+    @contextlib.contextmanager
+    def strided(self, name: str, count: Expr, team: int = 1) -> Iterator[Expr]:
+        """The iterations are dealt out to the threads, or to teams of `team` neighbouring ones."""
+        program, worker, workers = self.program, self.thread // team, self.threads // team
+        # Lowering crashes on a loop whose extent is a load from shared memory.
+        extent = program.variable("extent", _iterations(count, worker, workers))
+        with program.loop("iteration", extent) as iteration:
+            yield program.variable(name, iteration * workers + worker)
+
+    @contextlib.contextmanager
+    def each(self, name: str, count: Expr) -> Iterator[Expr]:
+        """`strided`, after which the threads wait for each other."""
+        with self.strided(name, count) as number:
+            yield number
+        self.barrier()
+
+
+@contextlib.contextmanager
+def launch(
+    program: Program, tasks: Expr, threads: int, registers: int = 128, most_blocks: int = 2**16
+) -> Iterator[Block]:
+    """A kernel with a block for each task. Past `most_blocks`, blocks take several tasks each."""
+    blocks = grid_extent(tasks, most_blocks)
+    with (
+        along(program, "blockIdx.x", blocks) as index,
+        block_threads(program, threads, registers) as thread,
+    ):
+        block = Block(program, index, blocks, thread, threads)
+        with (
+            program.inside(lambda body: _with_shared(block.shared_buffers, body)),
+            _without_added_barriers(program),
+            program.inside(in_program_order),
+        ):
+            yield block
+
+
+def _with_shared(buffers: Sequence[Any], body: tirx.Stmt) -> tirx.Stmt:
+    return sequence([*map(tirx.AllocBuffer, buffers), *map(keep_size, buffers), body])
+
+
+def _without_added_barriers(program: Program) -> Loop:
+    """TVM would add a barrier between any load and store that it cannot prove apart.
+
+    It does so even in a loop that only some threads enter.
     """
-    nest = _turns("task", count, block, blocks, body)
-    return tirx.For(nest.loop_var, nest.min, nest.extent, nest.kind, nest.body, None, {KEEP_KEY: 1})
+    return _attribute(program, "hand_threaded", 0)
 
 
-def turns(count: Expr, worker: Expr, workers: Expr) -> Expr:
-    """How many of `count` tasks fall to a worker."""
-    return tirx.truncdiv(as_index(count) - worker + workers - 1, as_index(workers))
+def among_threads(body: tirx.Stmt, thread: Expr, threads: int) -> tirx.Stmt:
+    """Deal out the loops that a declaration marks with `each`. All but a final one then wait."""
+
+    def deal(at: tirx.For) -> tirx.Stmt:
+        if EACH_KEY not in at.annotations:
+            return at
+        program = Program()
+        with program.loop("iteration", _iterations(at.extent, thread, threads)) as n:
+            program.add(substitute(at.body, {at.loop_var: at.min + n * threads + thread}))
+        if FINAL_KEY not in at.annotations:
+            barrier(program)
+        return program.body
+
+    return rewrite(body, tirx.For, deal)
 
 
-def _turns(name: str, count: Expr, worker: Expr, workers: Expr, body: Body) -> tirx.For:
-    return loop(name, turns(count, worker, workers), lambda turn: body(turn * workers + worker))
+def in_program_order(body: tirx.Stmt) -> tirx.Stmt:
+    """Access the buffers through which threads pass values with intrinsics that nvcc cannot move.
 
+    TVM marks every parameter `__restrict__`, which lets nvcc move plain accesses over a barrier.
+    """
+    stored = {store.buffer for store in collect(body, tirx.BufferStore)}
+    loaded = {load.source for load in collect(body, tvm.ir.TensorLoad)}
+    passed = {buffer for buffer in stored & loaded if buffer.scope() == "global"}
 
-def lanes(name: str, count: int, body: Body) -> tirx.Stmt:
-    return loop(name, count, body, tirx.ForKind.VECTORIZED)
+    def load(at: tvm.ir.TensorLoad) -> Expr:
+        if at.source not in passed:
+            return at
+        return tirx.call_extern(str(at.source.dtype), "__ldca", tirx.address_of(at))
 
+    def store(at: tirx.BufferStore) -> tirx.Stmt:
+        if at.buffer not in passed:
+            return at
+        address = tirx.address_of(tirx.BufferLoad(at.buffer, at.indices))
+        return tirx.Evaluate(tirx.call_extern("int32", "__stwb", address, at.value))
 
-def unrolled(name: str, count: int, body: Body) -> tirx.Stmt:
-    return loop(name, count, body, tirx.ForKind.UNROLLED)
-
-
-def unravel(index: Expr, shape: Sequence[Any]) -> list[Expr]:
-    """The place of the `index`th element in a row-major array of `shape`."""
-    place = []
-    for extent in reversed(shape[1:]):
-        index, rest = index // as_index(extent), index % as_index(extent)
-        place.append(rest)
-    return [index, *reversed(place)] if len(shape) else []
+    return rewrite(rewrite(body, tvm.ir.TensorLoad, load), tirx.BufferStore, store)

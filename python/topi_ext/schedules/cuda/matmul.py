@@ -10,8 +10,8 @@ from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import ceil_div, unravel
 from topi_ext.compute.nn.matmul import PANEL
-from topi_ext.schedules.cuda.launch import ROLLED, when
-from topi_ext.schedules.cuda.program import Program
+from topi_ext.compute.program import Program
+from topi_ext.schedules.cuda.launch import ROLLED, launch
 from topi_ext.schedules.product import Product
 
 #: A block has this many threads along each side, and takes this many terms of the sum at a time.
@@ -27,12 +27,16 @@ def matmul(product: Product) -> tirx.Stmt:
     dtype, program = product.sums.buffer.dtype, Program()
     tasks, zero = math.prod(grid, start=tirx.const(1, "int64")), tirx.const(0, dtype)
 
-    with program.kernel(tasks, _SIDE**2) as block, program.tasks(tasks, block) as task:
+    with (
+        program.when(tasks > 0),
+        launch(program, tasks, _SIDE**2) as block,
+        block.tasks(tasks) as task,
+    ):
         *batch, down, across = map(program.let, unravel(task, grid))
-        y, x = program.thread // _SIDE, program.thread % _SIDE
+        y, x = block.thread // _SIDE, block.thread % _SIDE
         # One spare column keeps a warp's stores in different banks.
-        lhs = program.allocate("lhs", [_SIDE, _TILE + 1], dtype)
-        rhs = program.allocate("rhs", [_SIDE, _TILE], dtype)
+        lhs = block.shared("lhs", [_SIDE, _TILE + 1], dtype)
+        rhs = block.shared("rhs", [_SIDE, _TILE], dtype)
         sums = program.allocate("sums", [_EACH, _EACH], dtype, "local")
         with program.unrolled("i", _EACH) as i, program.unrolled("j", _EACH) as j:
             program.store(sums, [i, j], zero)
@@ -54,7 +58,7 @@ def matmul(product: Product) -> tirx.Stmt:
                 program.store(
                     rhs, [y, n * _SIDE + x], tirx.if_then_else(k + y < depth, value, zero)
                 )
-            program.barrier()
+            block.barrier()
             with (
                 program.loop("k", _SIDE) as k,
                 program.unrolled("i", _EACH) as i,
@@ -62,11 +66,11 @@ def matmul(product: Product) -> tirx.Stmt:
             ):
                 term = lhs[k, i * _SIDE + y] * rhs[k, j * _SIDE + x]
                 program.store(sums, [i, j], sums[i, j] + term)
-            program.barrier()
+            block.barrier()
 
         with program.unrolled("i", _EACH) as i, program.unrolled("j", _EACH) as j:
             number, column = down * _TILE + i * _SIDE + y, across * _TILE + j * _SIDE + x
             with program.when(tirx.And(number < rows, column < columns)):
                 index = [*batch, *map(program.let, unravel(number, product.rows)), column]
                 program.store(product.out.buffer, index, product.epilogue(index, sums[i, j]))
-    return when(tasks > 0, program.body)
+    return program.body

@@ -9,24 +9,23 @@ from dataclasses import dataclass
 from tvm import s_tir, te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.detection.steps import EACH_KEY, FINAL_KEY, LISTS_KEY, PURPOSE_KEY, Purpose
+from topi_ext.compute.arithmetic import constant
+from topi_ext.compute.detection.steps import LISTS_KEY, PURPOSE_KEY, Purpose, Steps
 from topi_ext.compute.nn.assertions import raises
-from topi_ext.schedules.cuda import launch
-from topi_ext.schedules.cuda.program import Program, in_program_order
+from topi_ext.compute.program import Program
+from topi_ext.schedules.cuda.launch import (
+    ROLLED,
+    along,
+    among_threads,
+    block_threads,
+    in_program_order,
+)
 from topi_ext.schedules.cuda.ranking import rank
 from topi_ext.schedules.cuda.stages import with_kernels
 from topi_ext.schedules.cuda.sweep import MaskedSweep
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.exact import exact
-from topi_ext.schedules.lowering.ir import (
-    collect,
-    constant,
-    loop,
-    nests,
-    rewrite,
-    rewrite_marked,
-    substitute,
-)
+from topi_ext.schedules.lowering.ir import collect, nests, rewrite, rewrite_marked, substitute
 from topi_ext.schedules.rule import Rule
 from topi_ext.schedules.stage import Stage
 
@@ -74,7 +73,7 @@ def schedule_steps(func: tirx.PrimFunc, config: Config) -> tirx.PrimFunc:
 
 
 def _with_own_kernels(func: tirx.PrimFunc, config: Config) -> tirx.PrimFunc:
-    program = Program()
+    program, workspace = Steps(), []
     for nest in nests(func):
         stated = [at for at in collect(nest, tirx.For) if PURPOSE_KEY in at.annotations]
         if not stated:
@@ -82,42 +81,41 @@ def _with_own_kernels(func: tirx.PrimFunc, config: Config) -> tirx.PrimFunc:
             continue
         purpose = Purpose.of(*stated)
         if purpose.name == "rank":
-            rank(program, purpose.operands, config.threads, config.run)
+            workspace += rank(program, purpose.operands, config.threads, config.run)
         else:
-            MaskedSweep(program, purpose, config.panel).run(config.threads)
-    return with_kernels(func, program.statements, program.workspace)
+            sweep = MaskedSweep(program, purpose, config.panel)
+            sweep.run(config.threads)
+            workspace.append(sweep.masks)
+    return with_kernels(func, program.statements, workspace)
 
 
 def _in_blocks(lists: tirx.For, threads: int) -> tirx.Stmt:
     """Every thread keeps its own copy of the variables, so all take the same branches."""
-    thread = tirx.Var("thread", "int64")
+    program = Program()
+    with (
+        along(program, "blockIdx.x", te.max(lists.extent, 1)) as row,
+        block_threads(program, threads) as thread,
+    ):
+        body = rewrite(substitute(lists.body, {lists.loop_var: row}), tirx.IfThenElse, _trap)
+        body = among_threads(body, thread, threads)
+        body = in_program_order(rewrite(body, tirx.For, _rolled_if_long))
+        if constant(lists.extent) in (None, 0):  # A grid of no blocks is launched as one.
+            body = tirx.IfThenElse(row < lists.extent, body, None)
+        program.add(body)
+    return program.body
 
-    def share(at: tirx.For) -> tirx.Stmt:
-        if EACH_KEY not in at.annotations:
-            return at
-        steps = loop(
-            "turn",
-            launch.turns(at.extent, thread, threads),
-            lambda n: substitute(at.body, {at.loop_var: at.min + n * threads + thread}),
-        )
-        return steps if FINAL_KEY in at.annotations else tirx.SeqStmt([steps, launch.barrier()])
 
-    def keep_rolled(at: tirx.For) -> tirx.For:
-        return launch.rolled(at) if (constant(at.extent) or 0) > 32 else at
+def _trap(choice: tirx.IfThenElse) -> tirx.Stmt:
+    """A kernel cannot raise, but it can fail its launch."""
+    stop = tirx.Evaluate(tirx.call_extern("int32", "__trap"))
+    return tirx.IfThenElse(choice.condition, stop, None) if raises(choice.then_case) else choice
 
-    def trap(choice: tirx.IfThenElse) -> tirx.Stmt:
-        # A kernel cannot raise, but it can fail its launch.
-        stop = tirx.Evaluate(tirx.call_extern("int32", "__trap"))
-        return launch.when(choice.condition, stop) if raises(choice.then_case) else choice
 
-    body = rewrite(rewrite(lists.body, tirx.IfThenElse, trap), tirx.For, share)
-    body = in_program_order(rewrite(body, tirx.For, keep_rolled))
-    if constant(lists.extent) in (None, 0):  # A grid of no blocks is launched as one.
-        body = tirx.IfThenElse(lists.loop_var < lists.extent, body, None)
-    block = launch.bound_to(
-        "threadIdx.x", thread, threads, launch.with_registers(128, threads, body)
-    )
-    return launch.bound_to("blockIdx.x", lists.loop_var, te.max(lists.extent, 1), block)
+def _rolled_if_long(at: tirx.For) -> tirx.For:
+    if (constant(at.extent) or 0) <= 32:
+        return at
+    notes = {**at.annotations, ROLLED: 1}
+    return tirx.For(at.loop_var, at.min, at.extent, at.kind, at.body, None, notes)
 
 
 RULE = Rule(default, space, apply)

@@ -9,17 +9,17 @@ from typing import Any
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
-from topi_ext.schedules.cuda import launch
-from topi_ext.schedules.cuda.stages import replace_stages
+from topi_ext.compute.arithmetic import Expr, ceil_div
+from topi_ext.compute.program import Program
+from topi_ext.schedules.cuda.launch import along, block_threads, grid_extent, strided
+from topi_ext.schedules.cuda.stages import bound_by, replace_stages
 from topi_ext.schedules.cuda.vectors import at_any_address
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.exact import exact
-from topi_ext.schedules.pasting import Pasting, Readers
+from topi_ext.schedules.pasting import Pasting
 from topi_ext.schedules.rule import Rule
 
-_REGISTERS = 128
 #: Past this many, blocks take several tiles each.
 _MOST_BLOCKS = 2**20
 
@@ -40,57 +40,48 @@ def space(kernel: Kernel, target: Target) -> dict[str, Any]:
 
 
 def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
-    pasting = Pasting(kernel, exact)
-    bands = launch.ceil_div(pasting.height, config.rows)
-    tiles = (pasting.boxes, bands, launch.ceil_div(pasting.width, config.threads))
+    pasting, program = Pasting(kernel, exact), Program()
+    bands = ceil_div(pasting.height, config.rows)
+    tiles = (pasting.boxes, bands, ceil_div(pasting.width, config.threads))
     count = tiles[0] * tiles[1] * tiles[2]
-    blocks = launch.grid_extent(count, _MOST_BLOCKS)
-
-    def run(block: Expr, thread: Expr) -> tirx.Stmt:
-        def column(box: Expr, band: Expr, part: Expr) -> tirx.Stmt:
-            x, top = part * config.threads + thread, band * config.rows
-            rows = top, te.min(top + config.rows, pasting.height)
-            walk = pasting.with_box(box, lambda known: _column(pasting, box, rows, x, known))
-            return launch.when(x < pasting.width, walk)
-
-        def tile(task: Expr) -> tirx.Stmt:
-            return ir.bound("tile", launch.unravel(task, tiles), column)
-
-        work = launch.strided("tile", count, block, blocks, tile)
-        return launch.with_registers(_REGISTERS, config.threads, work)
-
-    nest = launch.kernel({"blockIdx.x": blocks, "threadIdx.x": config.threads}, run)
+    blocks = grid_extent(count, _MOST_BLOCKS)
+    with (
+        program.when(count > 0),
+        along(program, "blockIdx.x", blocks) as block,
+        block_threads(program, config.threads) as thread,
+        strided(program, "tile", count, block, blocks) as tile,
+    ):
+        box, band, part = program.unravel(tile, tiles)
+        x, top = part * config.threads + thread, band * config.rows
+        with program.when(x < pasting.width):
+            _column(program, pasting, box, x, top, te.min(top + config.rows, pasting.height))
     stages = [stage for stage in kernel.stages if stage.facts.role]
-    return at_any_address(replace_stages(kernel, stages, launch.when(count > 0, nest)))
+    return at_any_address(replace_stages(kernel, stages, program.body))
 
 
-def _column(pasting: Pasting, box: Expr, band: Any, x: Expr, known: Readers) -> tirx.Stmt:
-    (top, bottom), ((first, stop), (left, right)) = band, pasting.spans(known)
+def _column(
+    program: Program, pasting: Pasting, box: Expr, x: Expr, top: Expr, bottom: Expr
+) -> None:
+    """Zeros from `top`, the mask where the box covers the column, and zeros down to `bottom`."""
+    out = pasting.out.buffer
+    (known,) = bound_by(program, pasting.with_box, box)
+    (first, stop), (left, right) = pasting.spans(known)
     first = te.min(te.max(first, top), bottom)
     stop = tirx.Select(tirx.all(x >= left, x < right), te.min(te.max(stop, first), bottom), first)
+    first, stop = program.bind("edge", first), program.bind("edge", stop)
 
-    def down(start: Expr, end: Expr, body: Any) -> tirx.Stmt:
-        return ir.loop("y", end - start, lambda n: body(start + n))
-
-    def clear(y: Expr) -> tirx.Stmt:
-        return tirx.BufferStore(pasting.out.buffer, pasting.zero, [box, y, x])
-
-    def paste(y: Expr, taps: Readers) -> tirx.Stmt:
-        def store(own: Readers) -> tirx.Stmt:
-            lines = (pasting.stretched.at([box, n, x]) for n in pasting.lines([box, y, x], own))
-            value = pasting.value([box, y, x], own, [ir.redirect(line, own) for line in lines])
-            return tirx.BufferStore(pasting.out.buffer, value, [box, y, x])
-
-        return pasting.with_taps("row", box, y, taps, store)
-
-    def parts(first: Expr, stop: Expr) -> tirx.Stmt:
-        inside = pasting.with_taps(
-            "col", box, x, known, lambda taps: down(first, stop, lambda y: paste(y, taps))
-        )
-        above, below = down(top, first, clear), down(stop, bottom, clear)
-        return ir.sequence([above, launch.when(first < stop, inside), below])
-
-    return ir.bound("edge", [first, stop], parts)
+    with program.loop("y", first - top) as n:
+        program.store(out, [box, top + n, x], pasting.zero)
+    with program.when(first < stop):
+        (known,) = bound_by(program, pasting.with_taps, "col", box, x, known)
+        with program.loop("y", stop - first) as n:
+            place = [box, first + n, x]
+            (known,) = bound_by(program, pasting.with_taps, "row", box, first + n, known)
+            lines = (pasting.stretched.at([box, line, x]) for line in pasting.lines(place, known))
+            values = [ir.redirect(line, known) for line in lines]
+            program.store(out, place, pasting.value(place, known, values))
+    with program.loop("y", bottom - stop) as n:
+        program.store(out, [box, stop + n, x], pasting.zero)
 
 
 RULE = Rule(default, space, apply)

@@ -1,6 +1,6 @@
 """The part of an NCHW map that a tile of bins reads, staged in shared memory.
 
-Neighbouring bins read scattered pixels, so a warp's load from the map takes several turns of the L1
+Neighbouring bins read scattered pixels, so a warp's load from the map takes several reads of the L1
 cache. The patch is read from the map once and row by row, a few channels at a time.
 """
 
@@ -12,11 +12,10 @@ import tvm
 import tvm_ffi
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda.launch import ROLLED, ceil_div, item_bytes
-from topi_ext.schedules.cuda.program import Program
+from topi_ext.schedules.cuda.launch import ROLLED, Block, atomic
 from topi_ext.schedules.cuda.stages import Reader, offsets
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.exact import exact
@@ -31,25 +30,26 @@ _IN_FLIGHT = 8
 class Patch:
     """For one tile of one box. A thread pools `depth` channels."""
 
-    def __init__(self, program: Program, kernel: Kernel, size: int, depth: int) -> None:
+    def __init__(self, block: Block, kernel: Kernel, size: int, depth: int) -> None:
         """It must be made before the tables are filled, whose barriers it relies on."""
-        self.program, self.kernel, self.depth = program, kernel, depth
+        self.block, self.program = block, block.program
+        self.kernel, self.depth = kernel, depth
         dtype = kernel[Role.TOTAL].dtype
-        self.pixels = program.allocate("patch", [size // item_bytes(dtype)], dtype)
+        self.pixels = block.shared("patch", [size // tvm.DataType(dtype).itemsize], dtype)
         # The least row and column, and the greatest ones negated.
-        self.edges = program.allocate("edges", [2, 2], "int32")
-        with program.when(program.thread < 4):
-            program.store(self.edges, [program.thread // 2, program.thread % 2], 2**30)
+        self.edges = block.shared("edges", [2, 2], "int32")
+        with self.program.when(block.thread < 4):
+            self.program.store(self.edges, [block.thread // 2, block.thread % 2], 2**30)
 
     def measure(
         self, box: Expr, tables: Mapping[Any, Reader], bins: Sequence[tuple[Expr, Expr]]
     ) -> Expr:
         """How many channels fit at once, or 0. `bins` is the first and the count on each axis."""
-        program, variable = self.program, self.program.variable
+        variable = self.program.variable
         for axis, (first, count) in enumerate(bins):
-            with program.strided("bin", count, program.thread, program.threads) as number:
+            with self.block.strided("bin", count) as number:
                 self._reach(box, tables, axis, first + number)
-        program.barrier()
+        self.block.barrier()
         self.corner = [variable("corner", self.edges[0, axis]) for axis in (0, 1)]
         tall, wide = (1 - as_index(self.edges[1, n]) - as_index(self.corner[n]) for n in (0, 1))
         self.image, *self.level = (
@@ -75,26 +75,27 @@ class Patch:
         pixels = {tvm_ffi.StructuralKey(index): index for index in indices}.values()
         step, steps = total.steps[axis] if total.steps else (None, as_index(1))
         low, high = program.variable("low", 2**30), program.variable("high", -(2**30))
-        with program.counted("step", redirect(total.bound(steps, place), tables), ROLLED) as number:
+        steps = program.variable("steps", redirect(total.bound(steps, place), tables))
+        with program.loop("step", steps, ROLLED) as number:
             for pixel in pixels:
                 pixel = exact(redirect(substitute(pixel, {step: number}), tables))
                 pixel = program.variable("pixel", as_index(pixel))
                 program.assign(low, te.min(low, pixel))
                 program.assign(high, te.max(high, pixel))
-        program.atomic("Min", self.edges[0, axis], low)
-        program.atomic("Min", self.edges[1, axis], -high)
+        atomic(program, "Min", self.edges[0, axis], low)
+        atomic(program, "Min", self.edges[1, axis], -high)
 
     @contextlib.contextmanager
     def rounds(
         self, start: Expr, stop: Expr, fitting: Expr
     ) -> Iterator[tuple[Expr, Expr, dict[Any, Reader]]]:
-        """Stage the channels in turn. Gives a round's first, their count, and the maps' readers."""
+        """Stage `fitting` channels a round. Gives the first, their count, and the maps' readers."""
         program, maps = self.program, self.kernel.having(Role.FEATURES)
         rounds = tirx.Select(fitting > 0, ceil_div(stop - start, te.max(fitting, 1)), as_index(0))
-        with program.counted("round", rounds) as turn:
-            first = program.variable("first", start + turn * fitting)
+        with program.loop("round", program.variable("rounds", rounds)) as number:
+            first = program.variable("first", start + number * fitting)
             count = program.variable("count", te.min(stop - first, fitting))
-            with program.each("pixel", as_index(self.area)) as pixel:
+            with self.block.each("pixel", as_index(self.area)) as pixel:
                 pixel = pixel.astype("int32")
                 y = program.variable("y", self.corner[0] + tirx.truncdiv(pixel, self.wide))
                 x = program.variable("x", self.corner[1] + tirx.truncmod(pixel, self.wide))
@@ -109,7 +110,7 @@ class Patch:
                 return self.pixels[c * self.area + row * self.wide + col]
 
             yield first, count, {stage.buffer: read for stage in maps}
-            program.barrier()
+            self.block.barrier()
 
     def _copy(
         self, source: Reader, place: Sequence[Expr], pixel: Expr, first: Expr, count: Expr
@@ -119,8 +120,9 @@ class Patch:
         start = program.variable("start", sum(offsets(load)))
         plane = program.variable("plane", load.source.shape[2] * load.source.shape[3])
         last = program.variable("last", (count - 1).astype("int32"))
+        parts = program.variable("parts", ceil_div(count, _IN_FLIGHT))
         with (
-            program.counted("part", ceil_div(count, _IN_FLIGHT), ROLLED) as part,
+            program.loop("part", parts, ROLLED) as part,
             program.unrolled("lane", _IN_FLIGHT) as lane,
         ):
             # Past the end, the last channel is copied again. A test would serialise the loads.

@@ -3,17 +3,19 @@
 They share the geometry. Neighbouring threads take neighbouring channels, or in planes, items.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr, has_weight
-from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda import launch, stagewise
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant, has_weight
+from topi_ext.compute.program import Program
+from topi_ext.schedules.cuda import stagewise
+from topi_ext.schedules.cuda.launch import even_tile, rolled
+from topi_ext.schedules.cuda.stages import bound_by, replacing
 from topi_ext.schedules.kernel import Kernel
-from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.exact import exact
 from topi_ext.schedules.lowering.sharing import shared
 from topi_ext.schedules.points import Gather, in_place
@@ -36,52 +38,50 @@ def space(kernel: Kernel, target: Target) -> dict[str, Sequence[int]]:
 
 
 def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
-    gather = Gather(kernel)
-    channels, dtype = gather.channels, gather.total.dtype
-    depth = launch.even_share(ir.constant(channels) or config.depth, config.depth)
-    parts = launch.ceil_div(channels, depth)
+    gather, program = Gather(kernel), Program()
+    channels = gather.channels
+    depth = even_tile(constant(channels) or config.depth, config.depth)
+    parts = ceil_div(channels, depth)
+    shape = list(gather.items)
+    shape.insert(1 if gather.planar else 3, parts)
 
-    def thread(*index: Expr) -> tirx.Stmt:
-        item, part = (index[:1] + index[2:], index[1]) if gather.planar else (index[:3], index[3])
-        sums = launch.scratch("sums", [depth], dtype, "local")
+    with stagewise.elements(program, shape, config.threads) as item:
+        part = item.pop(1 if gather.planar else 3)
 
         def channel(n: Expr) -> Expr:
             # Past the end, the last channel is summed again. A test would serialise the loads.
             return te.min(n * parts + part, channels - 1)
 
-        def add(weight: Expr, pixel: Expr) -> tirx.Stmt:
-            def one(n: Expr) -> tirx.Stmt:
+        sums = program.allocate("sums", [depth], gather.total.dtype, "local")
+        with program.unrolled("c", depth) as n:
+            program.store(sums, [n], 0)
+        with _taps(program, gather, item):
+            formulas = bound_by(program, shared, [exact(gather.weight), exact(gather.pixel)])
+            weight, pixel = (program.bind("tap", formula) for formula in formulas)
+            with program.when(has_weight(weight)), program.unrolled("c", depth) as n:
                 value = in_place(gather.features, [gather.image, pixel, gather.group, channel(n)])
-                return tirx.BufferStore(sums, sums[n] + weight * value, [n])
+                program.store(sums, [n], sums[n] + weight * value)
+        with program.unrolled("c", depth) as n:
+            program.add(gather.store(item, channel(n), sums[n]))
 
-            return launch.when(has_weight(weight), launch.unrolled("c", depth, one))
-
-        nest = shared(
-            [exact(gather.weight), exact(gather.pixel)], lambda *x: ir.bound("tap", x, add)
-        )
-        for steps, kind in (
-            (gather.taps, tirx.ForKind.UNROLLED),
-            (gather.samples, tirx.ForKind.SERIAL),
-        ):
-            for var, extent in reversed(steps):
-                nest = tirx.For(var, as_index(0), as_index(extent), kind, nest)
-                nest = launch.rolled(nest) if kind == tirx.ForKind.SERIAL else nest
-        return ir.sequence(
-            [
-                tirx.AllocBuffer(sums),
-                launch.unrolled(
-                    "c", depth, lambda n: tirx.BufferStore(sums, tirx.const(0, dtype), [n])
-                ),
-                ir.substitute(nest, dict(zip(gather.item, item, strict=True))),
-                launch.unrolled("c", depth, lambda n: gather.store(item, channel(n), sums[n])),
-            ]
-        )
-
-    shape = list(gather.items)
-    shape.insert(1 if gather.planar else 3, parts)
-    body = stagewise.each(shape, config.threads, thread)
-    own = {gather.features: None, gather.total: None, gather.out: body}
+    own = {gather.features: None, gather.total: None, gather.out: program.body}
     return stagewise.scheduled(kernel, target, config.threads, own)
+
+
+@contextlib.contextmanager
+def _taps(program: Program, gather: Gather, item: Sequence[Expr]) -> Iterator[None]:
+    """The loops over an item's samples and their taps, in which `gather`'s formulas hold."""
+    with (
+        replacing(program, dict(zip(gather.item, item, strict=True))),
+        contextlib.ExitStack() as loops,
+    ):
+        for step, extent in gather.samples:
+            at = loops.enter_context(rolled(program, step.name, extent))
+            loops.enter_context(replacing(program, {step: at}))
+        for step, extent in gather.taps:
+            at = loops.enter_context(program.unrolled(step.name, extent))
+            loops.enter_context(replacing(program, {step: at}))
+        yield
 
 
 RULE = Rule(default, space, apply)

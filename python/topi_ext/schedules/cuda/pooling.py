@@ -5,6 +5,7 @@ geometry into shared memory, and then each thread pools a few channels of one bi
 Neighbouring threads take what is neighbouring in the output: channels in NHWC, bins in NCHW.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,20 +13,32 @@ from tvm import te, tirx
 from tvm.ir import TensorLoad
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div, unravel
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda import launch
 from topi_ext.schedules.cuda.bins import BinPooler
-from topi_ext.schedules.cuda.launch import ceil_div, even_share
+from topi_ext.schedules.cuda.launch import (
+    GRID_LIMIT,
+    WARP,
+    Block,
+    along,
+    even_tile,
+    launch,
+    strided,
+)
 from topi_ext.schedules.cuda.patch import Patch
-from topi_ext.schedules.cuda.program import Program
 from topi_ext.schedules.cuda.stages import replace_stages, sources
 from topi_ext.schedules.cuda.tables import SharedTables, bytes_per_bin
-from topi_ext.schedules.cuda.vectors import at_any_address, by_alignment, is_widened, vector_width
+from topi_ext.schedules.cuda.vectors import (
+    at_any_address,
+    is_widened,
+    vector_versions,
+    vector_width,
+)
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.clamps import trust_tables
-from topi_ext.schedules.lowering.ir import collect, sequence
+from topi_ext.schedules.lowering.ir import collect
 from topi_ext.schedules.rule import Rule
 
 #: For each axis's tables. Both together leave room for several blocks on a multiprocessor.
@@ -52,10 +65,6 @@ class Config:
     registers: int = 128
     #: In NCHW, the bytes of shared memory in which to stage the pixels that the bins read.
     patch: int = 0
-
-
-#: The name under which release 0.1 documented it.
-Tiles = Config
 
 
 def default(kernel: Kernel, target: Target) -> Config:
@@ -96,10 +105,11 @@ def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
         raise ValueError(f"bfloat16 features need sm_80 or later, got {target.attrs['arch']}")
     kernel = Kernel.of(trust_tables(kernel.func))
     maps = {data for stage in kernel.having(Role.FEATURES) for data in sources(stage.value)}
-    tensors, vector = {*maps, kernel[Role.OUT].buffer}, _vector(kernel, target)
-    body = by_alignment(kernel.func, tensors, vector, lambda n: _launch(kernel, config, n))
+    tensors, program = {*maps, kernel[Role.OUT].buffer}, Program()
+    for vector in vector_versions(program, kernel.func, tensors, _vector(kernel, target)):
+        _Pooling(program, kernel, config, vector).run()
     stages = [stage for stage in kernel.stages if stage.facts.role]
-    return at_any_address(replace_stages(kernel, stages, body))
+    return at_any_address(replace_stages(kernel, stages, program.body))
 
 
 def _vector(kernel: Kernel, target: Target) -> int:
@@ -114,92 +124,112 @@ def _bin_tile(kernel: Kernel, most: int) -> dict[str, int]:
     """Whole rows of bins where they fit, which are contiguous in the output."""
     rows, cols = kernel[Role.TOTAL].shape[2:]
     room = {axis: _SHARED_BYTES // bytes_per_bin(kernel, axis) for axis in ("row", "col")}
-    cols = even_share(cols, min(most, room["col"]))
-    return {"row": even_share(rows, min(most // cols, room["row"])), "col": cols}
+    cols = even_tile(cols, min(most, room["col"]))
+    return {"row": even_tile(rows, min(most // cols, room["row"])), "col": cols}
 
 
 def _channel_tile(vectors: Any, most: int, depth: int) -> tuple[int, int]:
     """How many threads share a bin, and how many vectors each takes."""
     if isinstance(vectors, int):
-        most = even_share(vectors, max(most, ceil_div(vectors, launch.GRID_LIMIT)))
+        most = even_tile(vectors, max(most, ceil_div(vectors, GRID_LIMIT)))
     width = ceil_div(most, depth)
     return width, ceil_div(most, width)
 
 
-def _launch(kernel: Kernel, config: Config, vector: int) -> tirx.Stmt:
-    boxes, channels, rows, cols = kernel[Role.TOTAL].shape
-    vectors, bins = channels // vector, _bin_tile(kernel, config.bins)
-    width, depth = _channel_tile(vectors, max(config.channels // vector, 1), config.depth)
-    items = bins["row"] * bins["col"] * width
-    threads = ceil_div(even_share(items, config.threads), launch.WARP) * launch.WARP
-    tile_grid = (boxes, ceil_div(rows, bins["row"]), ceil_div(cols, bins["col"]))
-    tasks = as_index(boxes) * tile_grid[1] * tile_grid[2]
-    blocks = launch.grid_extent(tasks, _MOST_BLOCKS)
-    tables = SharedTables(kernel, bins)
-    # The bins of a position-sensitive operator share no pixels.
-    shares_pixels = kernel.layout == "NCHW" and not getattr(kernel.operator, "groups", None)
-    patch_bytes = min(config.patch, _STATIC_SHARED_BYTES - tables.bytes) if shares_pixels else 0
+class _Pooling:
+    """The kernel that takes `vector` channels in one access."""
 
-    def pool_tile(program: Program, task: Expr, channel_tile: Expr) -> tirx.Stmt:
-        box, tile_row, tile_col = launch.unravel(task, tile_grid)
-        origin = {"row": tile_row * bins["row"], "col": tile_col * bins["col"]}
-        readers, thread = tables.readers(origin), program.thread
+    def __init__(self, program: Program, kernel: Kernel, config: Config, vector: int) -> None:
+        self.program, self.kernel, self.config, self.vector = program, kernel, config, vector
+        self.boxes, self.channels, self.rows, self.cols = kernel[Role.TOTAL].shape
+        self.vectors, self.bins = self.channels // vector, _bin_tile(kernel, config.bins)
+        most = max(config.channels // vector, 1)
+        self.width, self.depth = _channel_tile(self.vectors, most, config.depth)
+        #: A thread's item is one bin, and one of the `width` parts of the tile's channels.
+        self.items = self.bins["row"] * self.bins["col"] * self.width
+        self.tables = SharedTables(kernel, self.bins)
 
-        def pool_item(item: Expr) -> tirx.Stmt:
-            if kernel.layout == "NHWC":
-                row, col, part = launch.unravel(item, (bins["row"], bins["col"], width))
-            else:
-                part, row, col = launch.unravel(item, (width, bins["row"], bins["col"]))
+    def run(self) -> None:
+        program, bins, tables = self.program, self.bins, self.tables
+        threads = ceil_div(even_tile(self.items, self.config.threads), WARP) * WARP
+        grid = (self.boxes, ceil_div(self.rows, bins["row"]), ceil_div(self.cols, bins["col"]))
+        tasks = as_index(self.boxes) * grid[1] * grid[2]
+        channel_tiles = ceil_div(self.vectors, self.width * self.depth)
+        with (
+            program.when(as_index(self.boxes) * as_index(self.channels) > 0),
+            # Channels vary slowest, so that the blocks in flight share them in the L2 cache.
+            along(program, "blockIdx.y", channel_tiles) as channel_tile,
+            launch(program, tasks, threads, self.config.registers, _MOST_BLOCKS) as block,
+        ):
+            tables.prepare(block)
+            with block.tasks(tasks) as task:
+                box, tile_row, tile_col = unravel(task, grid)
+                origin = {"row": tile_row * bins["row"], "col": tile_col * bins["col"]}
+                patch = self._patch(block)
+                tables.fill(block, box, origin)
+                if patch:
+                    fitting = self._pool_staged(block, patch, box, origin, channel_tile)
+                    with program.when(fitting == 0):
+                        self._pool_in_place(block, box, origin, channel_tile)
+                else:
+                    self._pool_in_place(block, box, origin, channel_tile)
+                block.barrier()
+
+    def _patch(self, block: Block) -> Patch | None:
+        # The bins of a position-sensitive operator share no pixels.
+        if self.kernel.layout != "NCHW" or getattr(self.kernel.operator, "groups", None):
+            return None
+        size = min(self.config.patch, _STATIC_SHARED_BYTES - self.tables.bytes)
+        return Patch(block, self.kernel, size, self.depth) if size else None
+
+    def _pool_in_place(
+        self, block: Block, box: Expr, origin: Mapping[str, Expr], channel_tile: Expr
+    ) -> None:
+        program, depth, vector = self.program, self.depth, self.vector
+        pooler = BinPooler(program, self.kernel, self.tables.readers(origin), depth, vector)
+        with strided(program, "item", self.items, block.thread, block.threads) as item:
+            row, col, part = self._place(item, origin)
 
             def first(n: Expr) -> Expr:
                 # Past the end, the last vector is pooled again. A test would serialise the loads.
-                return te.min((channel_tile * depth + n) * width + part, vectors - 1) * vector
+                number = (channel_tile * depth + n) * self.width + part
+                return te.min(number, self.vectors - 1) * vector
 
-            return pool_bin(BinPooler(kernel, readers, depth, vector), row, col, first)
+            with program.when(tirx.all(row < self.rows, col < self.cols)):
+                pooler.pool(box, row, col, first)
 
-        def pool_bin(pooler: BinPooler, row: Expr, col: Expr, first: Any) -> tirx.Stmt:
-            row, col = origin["row"] + row, origin["col"] + col
-            return launch.when(tirx.all(row < rows, col < cols), pooler.pool(box, row, col, first))
+    def _pool_staged(
+        self, block: Block, patch: Patch, box: Expr, origin: Mapping[str, Expr], channel_tile: Expr
+    ) -> Expr:
+        """Gives how many channels of the patch fit at once. If none do, it has pooled nothing."""
+        program, depth, readers = self.program, self.depth, self.tables.readers(origin)
+        spans = [
+            (origin[axis], te.min(size - origin[axis], self.bins[axis]))
+            for axis, size in (("row", self.rows), ("col", self.cols))
+        ]
+        fitting = patch.measure(box, readers, spans)
+        start = channel_tile * (self.width * depth)
+        stop = te.min(start + self.width * depth, self.channels)
+        with patch.rounds(start, stop, fitting) as (first, count, maps):
+            pooler = BinPooler(program, self.kernel, readers, depth, 1, maps)
+            with block.strided("item", ceil_div(count, depth) * (self.items // self.width)) as item:
+                row, col, part = self._place(item, origin)
 
-        def pool_staged(patch: Patch) -> Expr:
-            """Gives whether the patch did not fit."""
-            spans = [
-                (origin[axis], te.min(size - origin[axis], bins[axis]))
-                for axis, size in (("row", rows), ("col", cols))
-            ]
-            fitting, start = patch.measure(box, readers, spans), channel_tile * (width * depth)
-            stop = te.min(start + width * depth, channels)
-            with patch.rounds(start, stop, fitting) as (first, count, maps):
-                staged = ceil_div(count, depth) * (items // width)
-                with program.strided("item", staged, thread, threads) as item:
-                    part, row, col = launch.unravel(item, (width, bins["row"], bins["col"]))
+                def channel(n: Expr) -> Expr:
+                    return first + te.min(part * depth + n, count - 1)
 
-                    def channel(n: Expr) -> Expr:
-                        return first + te.min(part * depth + n, count - 1)
+                with program.when(tirx.all(row < self.rows, col < self.cols)):
+                    pooler.pool(box, row, col, channel)
+        return fitting
 
-                    pooler = BinPooler(kernel, readers, depth, 1, maps)
-                    program.add(pool_bin(pooler, row, col, channel))
-            return fitting == 0
-
-        patch = Patch(program, kernel, patch_bytes, depth) if patch_bytes else None
-        program.statements += tables.fill(box, origin, thread, threads)
-        with program.when(pool_staged(patch) if patch else tirx.const(True)):
-            program.add(launch.strided("item", items, thread, threads, pool_item))
-        program.barrier()
-        return sequence(program.statements)
-
-    def run(channel_tile: Expr, block: Expr, thread: Expr) -> tirx.Stmt:
-        program = Program(thread, threads)
-        work = launch.block_tasks(
-            tasks, block, blocks, lambda at: pool_tile(program, at, channel_tile)
-        )
-        body = program.as_written(sequence([*tables.prepare(thread, threads), work]))
-        return launch.with_registers(config.registers, threads, body)
-
-    # Channels vary slowest, so that the blocks in flight share a slab of the map in the L2 cache.
-    grid = {"blockIdx.y": ceil_div(vectors, width * depth), "blockIdx.x": blocks}
-    nest = launch.kernel({**grid, "threadIdx.x": threads}, run)
-    return launch.when(as_index(boxes) * as_index(channels) > 0, nest)
+    def _place(self, item: Expr, origin: Mapping[str, Expr]) -> tuple[Expr, Expr, Expr]:
+        """The row and the column of an item's bin, and its part of the channels."""
+        bins = self.bins["row"], self.bins["col"]
+        if self.kernel.layout == "NHWC":
+            row, col, part = unravel(item, (*bins, self.width))
+        else:
+            part, row, col = unravel(item, (self.width, *bins))
+        return origin["row"] + row, origin["col"] + col, part
 
 
 RULE = Rule(default, space, apply)

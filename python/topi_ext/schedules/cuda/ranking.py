@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div, unravel
 from topi_ext.compute.detection.ranking import (
     DROPPED,
     MAX_CANDIDATES,
@@ -14,11 +14,10 @@ from topi_ext.compute.detection.ranking import (
     precedes,
     sort,
 )
-from topi_ext.compute.detection.steps import FINAL_KEY
 from topi_ext.compute.detection.sweep import first_where
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda.launch import ceil_div, unravel
-from topi_ext.schedules.cuda.program import Program
+from topi_ext.schedules.cuda.launch import Block, among_threads, atomic, declare, launch
 
 _DIGIT_BITS = 8
 _DIGITS = 2**_DIGIT_BITS
@@ -27,17 +26,18 @@ _FAN_IN_BITS = 5
 _MERGE_THREADS = 128
 
 
-def rank(program: Program, at: Mapping[str, Any], threads: int, run: int) -> None:
-    """`run` candidates are sorted in one block's shared memory."""
+def rank(program: Program, at: Mapping[str, Any], threads: int, run: int) -> list[Any]:
+    """`run` candidates are sorted in one block's shared memory. Gives the kernels' workspace."""
     keys = at["keys"]
     # Merging goes back and forth between a column's two halves.
     columns = [
-        program.reserve(f"entries_{n}", (2, *keys.shape), "int64")
+        declare(f"entries_{n}", (2, *keys.shape), "int64")
         for n, _ in enumerate(entry_of(keys[0, 0], as_index(0)))
     ]
     _select(program, at, columns, threads, run)
     _sort_runs(program, at["count"], columns, threads, run)
     _merge_runs(program, at, columns, run)
+    return columns
 
 
 def _select(
@@ -46,44 +46,45 @@ def _select(
     """Gather the candidates that take part, in any order: no two entries are equal."""
     keys = at["keys"]
     lists, size = keys.shape
-    with program.kernel(lists, threads) as block, program.tasks(lists, block) as row:
-        taken = program.allocate("taken", [1], "int32")
-        floor = _floor(program, keys, row, at["top_k"], run) if "top_k" in at else DROPPED
-        with program.each("once", 1):
+    with launch(program, lists, threads) as block, block.tasks(lists) as row:
+        taken = block.shared("taken", [1], "int32")
+        floor = _floor(block, keys, row, at["top_k"], run) if "top_k" in at else DROPPED
+        with block.each("once", 1):
             program.store(taken, [0], 0)
-        with program.each("n", size) as n:
+        with block.each("n", size) as n:
             key = program.variable("key", keys[row, n])
             with program.when(as_index(leading_bits(key)) > floor):
-                place = as_index(program.atomic("Add", taken[0], 1))
+                place = as_index(atomic(program, "Add", taken[0], 1))
                 for column, value in zip(columns, entry_of(key, n), strict=True):
                     program.store(column, [0, row, place], value)
-        with program.each("once", 1):
+        with block.each("once", 1):
             program.store(at["count"], [row], as_index(taken[0]))
 
 
-def _floor(program: Program, keys: Any, row: Expr, top_k: Expr, run: int) -> Expr:
+def _floor(block: Block, keys: Any, row: Expr, top_k: Expr, run: int) -> Expr:
     """Leading bits that the `top_k` best keys exceed, and not many others, a digit at a time."""
-    size, bias = keys.shape[1], as_index(2**31)
-    tally = program.allocate("tally", [_DIGITS], "int32")
-    # The last key wanted starts with `prefix`. `above` keys are past it, and `left` not below it.
+    program, size, bias = block.program, keys.shape[1], as_index(2**31)
+    tally = block.shared("tally", [_DIGITS], "int32")
+    # The last key wanted starts with `prefix`.
+    # `above` keys are past that prefix, and `remaining` keys are not below it.
     prefix, shift = program.variable("prefix", 0), program.variable("shift", 32)
-    above, left = program.variable("above", 0), program.variable("left", as_index(size))
-    with program.repeat_while(tirx.And(shift > 0, left > te.max(top_k + top_k // 4, run))):
+    above, remaining = program.variable("above", 0), program.variable("remaining", as_index(size))
+    with program.repeat_while(tirx.And(shift > 0, remaining > te.max(top_k + top_k // 4, run))):
         program.assign(shift, shift - _DIGIT_BITS)
-        with program.each("digit", _DIGITS) as digit:
+        with block.each("digit", _DIGITS) as digit:
             program.store(tally, [digit], 0)
-        with program.each("n", size) as n:
+        with block.each("n", size) as n:
             bits = program.variable("bits", as_index(leading_bits(keys[row, n])) + bias >> shift)
             with program.when(bits >> _DIGIT_BITS == prefix):
-                program.atomic("Add", tally[bits & _DIGITS - 1], 1)
+                atomic(program, "Add", tally[bits & _DIGITS - 1], 1)
         digit = program.variable("digit", _DIGITS - 1)
-        program.assign(left, above + as_index(tally[_DIGITS - 1]))
-        with program.repeat_while(tirx.And(digit > 0, left < top_k)):
-            program.assign(above, left)
+        program.assign(remaining, above + as_index(tally[_DIGITS - 1]))
+        with program.repeat_while(tirx.And(digit > 0, remaining < top_k)):
+            program.assign(above, remaining)
             program.assign(digit, digit - 1)
-            program.assign(left, left + as_index(tally[digit]))
+            program.assign(remaining, remaining + as_index(tally[digit]))
         program.assign(prefix, prefix * _DIGITS + digit)
-        program.barrier()
+        block.barrier()
     return program.variable("floor", te.max((prefix << shift) - bias - 1, as_index(DROPPED)))
 
 
@@ -92,15 +93,16 @@ def _sort_runs(
 ) -> None:
     _, lists, size = columns[0].shape
     runs = te.max(ceil_div(size, run), 1)
-    with program.kernel(lists * runs, threads) as block, program.tasks(lists * runs, block) as task:
+    with launch(program, lists * runs, threads) as block, block.tasks(lists * runs) as task:
         row, number = unravel(task, (lists, runs))
-        held = [program.allocate("run", [1, run], "int64") for _ in columns]
+        held = [block.shared("run", [1, run], "int64") for _ in columns]
         length = program.variable("length", te.min(count[row] - number * run, run))
-        with program.each("n", length) as n:
+        with block.each("n", length) as n:
             for column, copy in zip(columns, held, strict=True):
                 program.store(copy, [0, n], column[0, row, number * run + n])
-        sort(program, held, as_index(0), length)
-        with program.each("n", length) as n:
+        with program.inside(lambda body: among_threads(body, block.thread, threads)):
+            sort(program, held, as_index(0), length)
+        with block.each("n", length) as n:
             for column, copy in zip(columns, held, strict=True):
                 program.store(column, [0, row, number * run + n], copy[0, n])
 
@@ -112,20 +114,21 @@ def _merge_runs(program: Program, at: Mapping[str, Any], columns: Sequence[Any],
     passes = sum((as_index(size > span) for span in spans if span < MAX_CANDIDATES), as_index(1))
     parts = te.max(ceil_div(size, _MERGE_THREADS), 1)
     with (
-        program.loop("round", passes) as turn,
-        program.kernel(lists * parts, _MERGE_THREADS) as block,
-        program.tasks(lists * parts, block) as task,
+        program.loop("round", passes) as iteration,
+        launch(program, lists * parts, _MERGE_THREADS) as block,
+        block.tasks(lists * parts) as task,
     ):
         row, part = unravel(task, (lists, parts))
-        count, half = program.variable("count", at["count"][row]), turn & 1
+        count, half = program.variable("count", at["count"][row]), iteration & 1
         first = part * _MERGE_THREADS
-        with program.each("n", te.min(count - first, _MERGE_THREADS), FINAL_KEY, start=first) as n:
+        with block.strided("n", te.min(count - first, _MERGE_THREADS)) as offset:
+            n = offset + first
             own = [program.variable("own", column[half, row, n]) for column in columns]
 
             def is_past(other: Expr) -> Expr:
                 return tirx.Not(precedes([column[half, row, other] for column in columns], own))
 
-            width = program.variable("width", as_index(run) << turn * _FAN_IN_BITS)
+            width = program.variable("width", as_index(run) << iteration * _FAN_IN_BITS)
             start = program.variable("start", n & -(width << _FAN_IN_BITS))
             stop = program.variable("stop", te.min(start + (width << _FAN_IN_BITS), count))
             place = program.variable("place", start)
@@ -134,6 +137,6 @@ def _merge_runs(program: Program, at: Mapping[str, Any], columns: Sequence[Any],
                 program.assign(place, place + end - start)
                 program.assign(start, start + width)
             program.store(at["order"], [row, place], own[-1])
-            with program.when(turn + 1 < passes):
+            with program.when(iteration + 1 < passes):
                 for column, value in zip(columns, own, strict=True):
                     program.store(column, [1 - half, row, place], value)

@@ -11,18 +11,17 @@ import tvm
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant, unravel
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda import launch
+from topi_ext.schedules.cuda.launch import GRID_LIMIT, along, block_threads, grid_extent, strided
 from topi_ext.schedules.cuda.stages import replace_stages
-from topi_ext.schedules.cuda.vectors import at_any_address, by_alignment, vector_width
+from topi_ext.schedules.cuda.vectors import at_any_address, vector_versions, vector_width
 from topi_ext.schedules.kernel import Kernel
-from topi_ext.schedules.lowering.ir import collect, constant, sequence, simplify
+from topi_ext.schedules.lowering.ir import collect, simplify
 from topi_ext.schedules.rule import Rule
 from topi_ext.schedules.stage import Stage
-
-_REGISTERS = 128
 
 
 @dataclass(frozen=True)
@@ -42,10 +41,11 @@ def space(kernel: Kernel, target: Target) -> dict[str, Any]:
 
 def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
     out = kernel[Role.OUT]
-    vector = vector_width(kernel[Role.OUT].shape[-1], out.dtype, target)
-    tensors = {out.buffer, _load(out).source}
-    body = by_alignment(kernel.func, tensors, vector, lambda n: _launch(out, config, n))
-    return at_any_address(replace_stages(kernel, [out], body))
+    widest = vector_width(out.shape[-1], out.dtype, target)
+    tensors, program = {out.buffer, _load(out).source}, Program()
+    for vector in vector_versions(program, kernel.func, tensors, widest):
+        _move(program, out, config, vector)
+    return at_any_address(replace_stages(kernel, [out], program.body))
 
 
 def _load(out: Stage) -> tvm.ir.TensorLoad:
@@ -65,51 +65,38 @@ def _is_contiguous(out: Stage, vector: int) -> bool:
     )
 
 
-def _launch(out: Stage, config: Config, vector: int) -> tirx.Stmt:
+def _move(program: Program, out: Stage, config: Config, vector: int) -> None:
     images, slices, lines, length = map(as_index, out.buffer.shape)
     plane = (lines, length // vector)
-    places, stacks = plane[0] * plane[1], launch.ceil_div(slices, config.depth)
-    grid = {
-        "blockIdx.z": launch.grid_extent(images, launch.GRID_LIMIT),
-        "blockIdx.y": launch.grid_extent(stacks, launch.GRID_LIMIT),
-        "blockIdx.x": launch.ceil_div(places, config.threads),
-    }
-    gather = launch.lanes if _is_contiguous(out, vector) else launch.unrolled
-
-    def move(image: Expr, stack: Expr, place: Expr) -> tirx.Stmt:
-        held = launch.scratch("held", [config.depth * vector], out.dtype, "local")
-        line, part = launch.unravel(place, plane)
-
-        def index(n: Expr, lane: Expr) -> list[Expr]:
-            # Past the end, the last slice is moved again. A test would serialise the loads.
-            return [image, te.min(stack * config.depth + n, slices - 1), line, part * vector + lane]
-
-        def load(n: Expr, lane: Expr) -> tirx.Stmt:
-            return tirx.BufferStore(held, out.at(index(n, lane)), [n * vector + lane])
-
-        def store(n: Expr, lane: Expr) -> tirx.Stmt:
-            return tirx.BufferStore(out.buffer, held[n * vector + lane], index(n, lane))
-
-        def each(across: Any, body: Any) -> tirx.Stmt:
-            return launch.unrolled(
-                "n", config.depth, lambda n: across("lane", vector, lambda lane: body(n, lane))
-            )
-
-        return sequence([tirx.AllocBuffer(held), each(gather, load), each(launch.lanes, store)])
-
-    def run(z: Expr, y: Expr, x: Expr, thread: Expr) -> tirx.Stmt:
+    places, stacks = plane[0] * plane[1], ceil_div(slices, config.depth)
+    image_blocks, stack_blocks = grid_extent(images, GRID_LIMIT), grid_extent(stacks, GRID_LIMIT)
+    with (
+        program.when(images * slices * places > 0),
+        along(program, "blockIdx.z", image_blocks) as z,
+        along(program, "blockIdx.y", stack_blocks) as y,
+        along(program, "blockIdx.x", ceil_div(places, config.threads)) as x,
+        block_threads(program, config.threads) as thread,
+    ):
         place = x * config.threads + thread
+        line, part = unravel(place, plane)
+        with (
+            program.when(place < places),
+            strided(program, "image", images, z, image_blocks) as image,
+            strided(program, "stack", stacks, y, stack_blocks) as stack,
+        ):
 
-        def in_image(image: Expr) -> tirx.Stmt:
-            return launch.strided(
-                "stack", stacks, y, grid["blockIdx.y"], lambda stack: move(image, stack, place)
-            )
+            def index(n: Expr, lane: Expr) -> list[Expr]:
+                # Past the end, the last slice is moved again. A test would serialise the loads.
+                number = te.min(stack * config.depth + n, slices - 1)
+                return [image, number, line, part * vector + lane]
 
-        work = launch.strided("image", images, z, grid["blockIdx.z"], in_image)
-        return launch.with_registers(_REGISTERS, config.threads, launch.when(place < places, work))
-
-    nest = launch.kernel({**grid, "threadIdx.x": config.threads}, run)
-    return launch.when(images * slices * places > 0, nest)
+            held = program.allocate("held", [config.depth * vector], out.dtype, "local")
+            contiguous = _is_contiguous(out, vector)
+            gather = program.lanes(vector) if contiguous else program.unrolled("lane", vector)
+            with program.unrolled("n", config.depth) as n, gather as lane:
+                program.store(held, [n * vector + lane], out.at(index(n, lane)))
+            with program.unrolled("n", config.depth) as n, program.lanes(vector) as lane:
+                program.store(out.buffer, index(n, lane), held[n * vector + lane])
 
 
 RULE = Rule(default, space, apply)

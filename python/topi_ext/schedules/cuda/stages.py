@@ -6,21 +6,22 @@ of varying length. Here the arithmetic still comes from the declaration, stage b
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tvm
 from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr
-from topi_ext.schedules.cuda import launch
+from topi_ext.compute.program import Loop, Program
+from topi_ext.schedules.cuda.launch import keep_size
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.exact import exact
 from topi_ext.schedules.lowering.ir import (
     collect,
-    loop,
     nests,
     redirect,
     sequence,
@@ -45,28 +46,50 @@ def offsets(load: tvm.ir.TensorLoad) -> list[Expr]:
 
 
 def in_registers(
-    stages: Sequence[Stage], index: Sequence[Expr], readers: Mapping[Any, Reader], buffer: Any
-) -> tirx.Stmt:
+    program: Program,
+    stages: Sequence[Stage],
+    index: Sequence[Expr],
+    readers: Mapping[Any, Reader],
+    buffer: Any,
+) -> None:
     """One element of each of several stages of one shape. The last is stored in `buffer`."""
-    statements, readers = [], dict(readers)
+    readers = dict(readers)
     for stage in stages:
-        held = launch.scratch(f"{stage.buffer.name}_held", [1], stage.dtype, "local")
+        held = program.allocate(f"{stage.buffer.name}_held", [1], stage.dtype, "local")
         readers[stage.buffer] = functools.partial(lambda cell, _: cell[0], held)
-        update = tirx.BufferStore(held, exact(redirect(stage.at(index), readers)), [0])
-        for step, extent in reversed(stage.steps):
-            update = loop_over(step, stage.bound(extent, index), update)
-        start = [] if stage.init is None else [tirx.BufferStore(held, stage.init, [0])]
-        statements += [tirx.AllocBuffer(held), *start, update]
-    return sequence([*statements, tirx.BufferStore(buffer, held[0], index)])
+        if stage.init is not None:
+            program.store(held, [0], stage.init)
+        steps = [(step, stage.bound(extent, index)) for step, extent in stage.steps]
+        with over_steps(program, steps):
+            program.store(held, [0], exact(redirect(stage.at(index), readers)))
+    program.store(buffer, index, held[0])
 
 
-def loop_over(step: tirx.Var, extent: Expr, body: tirx.Stmt) -> tirx.Stmt:
-    return loop(step.name, extent, lambda at: substitute(body, {step: at}))
+@contextlib.contextmanager
+def over_steps(program: Program, steps: Sequence[tuple[tirx.Var, Expr]]) -> Iterator[None]:
+    """A loop for each variable of a declaration and its extent, outermost first."""
+    with contextlib.ExitStack() as loops:
+        for step, extent in steps:
+            at = loops.enter_context(program.loop(step.name, extent))
+            loops.enter_context(replacing(program, {step: at}))
+        yield
 
 
-def whole(buffer: Any) -> tirx.Stmt:
-    """Compiles to nothing. TVM would shrink a buffer to one element if a variable indexes it."""
-    return tirx.Evaluate(tirx.call_pure_extern("int32", "whole", buffer.data))
+def replacing(program: Program, values: Mapping[tirx.Var, Expr]) -> Loop:
+    """Within it, formulas may use these variables of a declaration, which stand for `values`."""
+    return program.inside(lambda body: substitute(body, values))
+
+
+def bound_by(program: Program, binder: Callable[..., tirx.Stmt], *arguments: Any) -> list[Any]:
+    """Add the bindings that `binder(*arguments, body)` makes, and give what it passes to `body`."""
+    given: list[Any] = []
+
+    def body(*values: Any) -> tirx.Stmt:
+        given.extend(values)
+        return tirx.Evaluate(0)
+
+    program.add(binder(*arguments, body))
+    return given
 
 
 def with_kernels(
@@ -76,7 +99,7 @@ def with_kernels(
     body = sequence(statements)
     used = sources(body) | {store.buffer for store in collect(body, tirx.BufferStore)}
     buffers = [b for b in (*func.body.block.alloc_buffers, *workspace) if b in used]
-    return with_nests(func, [*map(whole, buffers), body], buffers)
+    return with_nests(func, [*map(keep_size, buffers), body], buffers)
 
 
 def replace_stages(kernel: Kernel, stages: Sequence[Stage], body: tirx.Stmt) -> tirx.PrimFunc:

@@ -1,21 +1,21 @@
 """The CUDA schedule of an operator whose stages run one after another, a kernel for each."""
 
-import functools
+import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div
+from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu.vectors import unravel
-from topi_ext.schedules.cuda import launch
+from topi_ext.schedules.cuda.launch import along, block_threads, grid_extent, strided
 from topi_ext.schedules.cuda.matmul import matmul
-from topi_ext.schedules.cuda.stages import in_registers, sources, with_kernels
+from topi_ext.schedules.cuda.stages import in_registers, replacing, sources, with_kernels
 from topi_ext.schedules.cuda.vectors import at_any_address, is_widened
 from topi_ext.schedules.formula import formula_of
 from topi_ext.schedules.kernel import Kernel
@@ -27,7 +27,6 @@ from topi_ext.schedules.product import Product
 from topi_ext.schedules.rule import Rule
 from topi_ext.schedules.stage import Stage
 
-_REGISTERS = 128
 #: Past this many blocks, threads take several elements each.
 _MOST_BLOCKS = 2**20
 
@@ -45,21 +44,18 @@ def space(kernel: Kernel, target: Target) -> dict[str, Sequence[int]]:
     return {"threads": (64, 128, 256, 512)}
 
 
-def each(shape: Sequence[Expr], threads: int, body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
+@contextlib.contextmanager
+def elements(program: Program, shape: Sequence[Expr], threads: int) -> Iterator[list[Expr]]:
     """A kernel with a thread for each index of `shape`. The last axis runs along a warp."""
     count = math.prod(map(as_index, shape), start=as_index(1))
-    blocks = launch.grid_extent(launch.ceil_div(count, threads), _MOST_BLOCKS)
-
-    def element(n: Expr) -> tirx.Stmt:
-        return ir.bound("i", unravel(n, shape), body)
-
-    def run(block: Expr, thread: Expr) -> tirx.Stmt:
-        work = launch.strided("element", count, block * threads + thread, blocks * threads, element)
-        return launch.with_registers(_REGISTERS, threads, work)
-
-    return launch.when(
-        count > 0, launch.kernel({"blockIdx.x": blocks, "threadIdx.x": threads}, run)
-    )
+    blocks = grid_extent(ceil_div(count, threads), _MOST_BLOCKS)
+    with (
+        program.when(count > 0),
+        along(program, "blockIdx.x", blocks) as block,
+        block_threads(program, threads) as thread,
+        strided(program, "element", count, block * threads + thread, blocks * threads) as number,
+    ):
+        yield program.unravel(number, shape)
 
 
 def scheduled(
@@ -69,7 +65,7 @@ def scheduled(
     if any(is_widened(str(param.dtype), target) for param in kernel.func.params):
         raise ValueError(f"bfloat16 needs sm_80 or later, got {target.attrs['arch']}")
     nests = dict(zip(kernel.stages, ir.nests(kernel.func), strict=True))
-    lefts = {stage.buffer: formula_of(nests[stage]) for stage in kernel.having(Role.LHS)}
+    lhs_of = {stage.buffer: formula_of(nests[stage]) for stage in kernel.having(Role.LHS)}
     # Threads run along the channels, so a map in planes is repacked. Any other is read in place.
     views = {
         stage.buffer: lambda index, stage=stage: in_place(stage, index)
@@ -77,48 +73,43 @@ def scheduled(
         if not stage.facts.planar
     }
 
-    def statement(stage: Stage, nest: tirx.Stmt) -> tirx.Stmt | None:
+    program = Program()
+    for stage, nest in nests.items():
         if stage in own:
-            return own[stage]
-        if scatter := Scatter.of(nest):
-            return _scatter(scatter, threads)
-        if stage.facts.role is None:
-            return nest
-        if stage.buffer in views or stage.buffer in lefts:
-            return None
-        if stage.facts.role == Role.PRODUCT:
-            lhs, sums = next(lefts[x] for x in sources(stage.value) if x in lefts), formula_of(nest)
+            if (given := own[stage]) is not None:
+                program.add(given)
+        elif scatter := Scatter.of(nest):
+            _scatter(program, scatter, threads)
+        elif stage.facts.role is None:
+            program.add(nest)
+        elif stage.facts.role == Role.PRODUCT:
+            lhs = next(lhs_of[x] for x in sources(stage.value) if x in lhs_of)
+            sums = formula_of(nest)
             assert lhs and sums
-            return matmul(Product(lhs, sums, sums))
-        return each(stage.shape, threads, functools.partial(_element, stage))
+            program.add(matmul(Product(lhs, sums, sums)))
+        elif stage.buffer not in views and stage.buffer not in lhs_of:
+            with elements(program, stage.shape, threads) as index, program.inside(shared_in_stores):
+                in_registers(program, [stage], index, {}, stage.buffer)
 
-    statements = map(statement, kernel.stages, ir.nests(kernel.func))
-    func = with_kernels(kernel.func, [ir.redirect(x, views) for x in statements if x])
+    func = with_kernels(kernel.func, [ir.redirect(program.body, views)])
     return tirx.transform.ConvertSSA()(tvm.IRModule({"main": at_any_address(func)}))["main"]
 
 
-def _element(stage: Stage, *index: Expr) -> tirx.Stmt:
-    return shared_in_stores(in_registers([stage], index, {}, stage.buffer))
-
-
-def _scatter(scatter: Scatter, threads: int) -> tirx.Stmt:
+def _scatter(program: Program, scatter: Scatter, threads: int) -> None:
     """A thread for each item and channel. Atomic sums round differently from run to run."""
     buffer, loops = scatter.buffer, [*scatter.loops[:3], scatter.loops[-1]]
+    with elements(program, [math.prod(buffer.shape)], threads) as (n,):
+        program.store(buffer, flat(buffer, n), 0)
 
     def add(weight: Expr, place: Sequence[Expr]) -> tirx.Stmt:
         address = tirx.address_of(buffer[(*place, loops[-1].loop_var)])
         term = weight * scatter.gradient
         return tirx.Evaluate(tirx.call_extern(str(buffer.dtype), "atomicAdd", address, term))
 
-    def item(*index: Expr) -> tirx.Stmt:
+    with elements(program, [at.extent for at in loops], threads) as index:
         names = {at.loop_var: n for at, n in zip(loops, index, strict=True)}
-        return ir.substitute(exact(scatter.over(scatter.loops[3:-1], add)), names)
-
-    def clear(n: Expr) -> tirx.Stmt:
-        return tirx.BufferStore(buffer, tirx.const(0, buffer.dtype), flat(buffer, n))
-
-    cleared = each([math.prod(buffer.shape)], threads, clear)
-    return ir.sequence([cleared, each([at.extent for at in loops], threads, item)])
+        with replacing(program, names), program.inside(exact):
+            program.add(scatter.over(scatter.loops[3:-1], add))
 
 
 RULE = Rule(

@@ -9,19 +9,19 @@ from typing import Any
 
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr, clamp
+from topi_ext.compute.arithmetic import Expr, ceil_div, clamp, unravel
 from topi_ext.compute.detection.overlap import Overlap
 from topi_ext.compute.detection.ranking import candidate
-from topi_ext.compute.detection.steps import FINAL_KEY, Purpose
+from topi_ext.compute.detection.steps import Purpose
 from topi_ext.compute.detection.sweep import most_kept, read_box
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda.launch import ROLLED, WARP, ceil_div, unravel
-from topi_ext.schedules.cuda.program import Program, count_bits
+from topi_ext.schedules.cuda.launch import ROLLED, WARP, count_bits, declare, launch
 
 #: The boxes that one mask stands for.
 WORD = 64
 #: The boxes kept from earlier panels are dealt out to this many blocks for each word of the panel.
-_SHARES = 8
+_KEPT_BLOCKS = 8
 #: Past this many lists, panels narrow in proportion, down to a quarter of their width.
 _FEW_LISTS = 16
 
@@ -37,9 +37,9 @@ class MaskedSweep:
         fair = self.most_words * _FEW_LISTS // te.max(self.lists, _FEW_LISTS)
         widest = te.max(fair, ceil_div(self.most_words, 4))
         self.words = clamp(ceil_div(at["size"], WORD), 1, widest)
-        # For each candidate of the panel: which boxes it overlaps in each share, then each word.
-        shape = (self.lists, self.words + _SHARES, self.words * WORD)
-        self.masks = program.reserve("overlaps", shape, "uint64")
+        # For each candidate of the panel: its overlaps in each block of kept boxes, then each word.
+        shape = (self.lists, self.words + _KEPT_BLOCKS, self.words * WORD)
+        self.masks = declare("overlaps", shape, "uint64")
 
     def run(self, threads: int) -> None:
         panels = te.max(ceil_div(self.at["size"], self.words * WORD), 1)
@@ -52,10 +52,14 @@ class MaskedSweep:
         program, at = self.program, self.at
         kept = program.variable("kept", tirx.if_then_else(start > 0, at["count"][row], as_index(0)))
         most = program.variable("most", most_kept(at["limits"], at["picks"].shape[1]))
-        left = te.min(at["ranked"][row], at["size"]) - start
-        return kept, most, program.variable("left", tirx.Select(kept < most, left, as_index(0)))
+        remaining = te.min(at["ranked"][row], at["size"]) - start
+        return (
+            kept,
+            most,
+            program.variable("remaining", tirx.Select(kept < most, remaining, as_index(0))),
+        )
 
-    def _rivals(self, kept: Expr, start: Expr) -> Expr:
+    def _suppressors(self, kept: Expr, start: Expr) -> Expr:
         """How many boxes of earlier panels can drop one of this panel."""
         return kept if self.overlap.is_greedy else start
 
@@ -68,41 +72,47 @@ class MaskedSweep:
         return [*map(program.let, columns + labels)]
 
     def _compare(self, start: Expr) -> None:
-        program, at, grid = self.program, self.at, (self.lists, self.words + _SHARES, self.words)
+        program, at, grid = (
+            self.program,
+            self.at,
+            (self.lists, self.words + _KEPT_BLOCKS, self.words),
+        )
         tasks = grid[0] * grid[1] * grid[2]
-        with program.kernel(tasks, WORD) as block, program.tasks(tasks, block) as task:
+        with launch(program, tasks, WORD) as block, block.tasks(tasks) as task:
             row, line, word = (program.variable("place", n) for n in unravel(task, grid))
-            kept, _, left = self._progress(row, start)
-            in_panel, lane = line >= _SHARES, program.thread
-            rivals = self._rivals(kept, start)
-            shares = ceil_div(ceil_div(rivals, WORD) - line, _SHARES)
+            kept, _, remaining = self._progress(row, start)
+            in_panel, lane = line >= _KEPT_BLOCKS, block.thread
+            suppressors = self._suppressors(kept, start)
+            kept_tiles = ceil_div(ceil_div(suppressors, WORD) - line, _KEPT_BLOCKS)
             tiles = program.variable(
-                "tiles", tirx.Select(in_panel, as_index(line - _SHARES <= word), shares)
+                "tiles", tirx.Select(in_panel, as_index(line - _KEPT_BLOCKS <= word), kept_tiles)
             )
 
-            def ranked(turn: Expr) -> Expr:
-                return candidate(at["order"][row, start + te.min(turn, left - 1)])
+            def ranked(position: Expr) -> Expr:
+                return candidate(at["order"][row, start + te.min(position, remaining - 1)])
 
-            with program.when(tirx.And(word * WORD < left, tiles > 0)):
+            with program.when(tirx.And(word * WORD < remaining, tiles > 0)):
                 own = self._read_box(row, ranked(word * WORD + lane))
-                others = [program.allocate("others", [WORD], str(x.ty.dtype)) for x in own]
+                others = [block.shared("others", [WORD], str(x.ty.dtype)) for x in own]
                 bits = program.variable("bits", _mask(0))
                 with program.loop("tile", tiles) as tile:
-                    pick = te.min((tile * _SHARES + line) * WORD + lane, rivals - 1)
+                    pick = te.min((tile * _KEPT_BLOCKS + line) * WORD + lane, suppressors - 1)
                     greedy = self.overlap.is_greedy
-                    rival = at["picks"][row, pick] if greedy else candidate(at["order"][row, pick])
+                    earlier = (
+                        at["picks"][row, pick] if greedy else candidate(at["order"][row, pick])
+                    )
                     index = tirx.if_then_else(
-                        in_panel, ranked((line - _SHARES) * WORD + lane), rival
+                        in_panel, ranked((line - _KEPT_BLOCKS) * WORD + lane), earlier
                     )
                     for column, value in zip(others, self._read_box(row, index), strict=True):
                         program.store(column, [lane], value)
-                    program.barrier()
+                    block.barrier()
                     self._mark_overlaps(own, others, bits)
-                    program.barrier()
-                with program.when(line - _SHARES == word):
+                    block.barrier()
+                with program.when(line - _KEPT_BLOCKS == word):
                     # A box's own bit says that it cannot be kept.
                     area = own[self.overlap.width - 1]
-                    unfit = tirx.Or(tirx.isnan(area), word * WORD + lane >= left)
+                    unfit = tirx.Or(tirx.isnan(area), word * WORD + lane >= remaining)
                     program.assign(bits, bits & ~_bit(lane) | _mask(unfit) << _mask(lane))
                 program.store(self.masks, [row, line, word * WORD + lane], bits)
 
@@ -120,44 +130,46 @@ class MaskedSweep:
 
     def _reduce(self, start: Expr, threads: int) -> None:
         program, at = self.program, self.at
-        with program.kernel(self.lists, threads) as block, program.tasks(self.lists, block) as row:
-            chosen = program.allocate("chosen", [self.most_words], "uint64")
-            diagonal = program.allocate("diagonal", [WORD], "uint64")
-            votes = program.allocate("votes", [threads // WARP], "uint32")
-            kept, most, left = self._progress(row, start)
-            rivals = self._rivals(kept, start)
-            shares = program.variable("shares", te.min(ceil_div(rivals, WORD), _SHARES))
-            words = program.variable("words", te.min(ceil_div(left, WORD), self.words))
-            word, thread = program.variable("word", 0), program.thread
-            lane, team = thread % WORD, (thread // WORD, threads // WORD)
+        with launch(program, self.lists, threads) as block, block.tasks(self.lists) as row:
+            chosen = block.shared("chosen", [self.most_words], "uint64")
+            diagonal = block.shared("diagonal", [WORD], "uint64")
+            votes = block.shared("votes", [threads // WARP], "uint32")
+            kept, most, remaining = self._progress(row, start)
+            suppressors = self._suppressors(kept, start)
+            kept_blocks = program.variable(
+                "kept_blocks", te.min(ceil_div(suppressors, WORD), _KEPT_BLOCKS)
+            )
+            words = program.variable("words", te.min(ceil_div(remaining, WORD), self.words))
+            word, thread = program.variable("word", 0), block.thread
+            lane = thread % WORD
             with program.repeat_while(tirx.And(word < words, kept < most)):
-                turn, hits = word * WORD + lane, program.variable("hits", _mask(0))
-                with program.strided("share", shares, *team) as share:
-                    program.assign(hits, hits | self.masks[row, share, turn])
-                with program.strided("earlier", word, *team) as n:
-                    mask = self.masks[row, _SHARES + n, turn]
+                position, hits = word * WORD + lane, program.variable("hits", _mask(0))
+                with block.strided("kept_block", kept_blocks, team=WORD) as n:
+                    program.assign(hits, hits | self.masks[row, n, position])
+                with block.strided("earlier", word, team=WORD) as n:
+                    mask = self.masks[row, _KEPT_BLOCKS + n, position]
                     mask = mask & chosen[n] if self.overlap.is_greedy else mask
                     program.assign(hits, hits | mask)
                 vote = program.variable("vote", _ballot(hits != _mask(0)))
                 with program.when(thread % WARP == 0):
                     program.store(votes, [thread // WARP], vote)
-                with program.each("n", WORD) as n:
-                    program.store(diagonal, [n], self.masks[row, _SHARES + word, turn])
+                with block.each("n", WORD) as n:
+                    program.store(diagonal, [n], self.masks[row, _KEPT_BLOCKS + word, position])
                 with program.when(thread < WORD):
                     bits = self._choose(votes, diagonal)
                     place = program.variable(
                         "place", kept + count_bits(bits & _bit(lane) - _mask(1))
                     )
                     with program.when(tirx.And(bits & _bit(lane) != _mask(0), place < most)):
-                        index = candidate(at["order"][row, start + turn])
+                        index = candidate(at["order"][row, start + position])
                         program.store(at["picks"], [row, place], index)
                     with program.when(thread == 0):
                         program.store(chosen, [word], bits)
-                program.barrier()
+                block.barrier()
                 program.assign(kept, te.min(kept + count_bits(chosen[word]), most))
                 program.assign(word, word + 1)
-            program.barrier()
-            with program.each("once", 1, FINAL_KEY):
+            block.barrier()
+            with block.strided("once", 1):
                 program.store(at["count"], [row], kept)
 
     def _choose(self, votes: Any, diagonal: Any) -> Expr:

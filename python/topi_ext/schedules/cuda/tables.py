@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
+import tvm
 from tvm import tirx
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, ceil_div, unravel
 from topi_ext.core.roles import Role
-from topi_ext.schedules.cuda import launch
+from topi_ext.schedules.cuda.launch import WARP, Block, declare, strided
 from topi_ext.schedules.cuda.stages import Reader, in_registers, sources
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.exact import exact
@@ -20,7 +20,11 @@ from topi_ext.schedules.stage import Stage
 def bytes_per_bin(kernel: Kernel, axis: str) -> int:
     """The shared memory that the tables take for each bin along "row" or "col"."""
     tables = [table for table in kernel.tables if table.facts.axis == axis]
-    return sum(math.prod(table.shape[2:]) * launch.item_bytes(table.dtype) for table in tables)
+    return sum(_bytes(table.shape[2:], table.dtype) for table in tables)
+
+
+def _bytes(shape: Sequence[Expr], dtype: str) -> int:
+    return math.prod(map(int, shape)) * tvm.DataType(str(dtype)).itemsize
 
 
 class SharedTables:
@@ -31,16 +35,18 @@ class SharedTables:
         for table in kernel.tables:
             axis, entries = table.facts.axis, table.shape[1:]
             shape = (1, bins[axis], *entries[1:]) if axis else (1, *entries)
-            self.shared[table] = launch.scratch(table.buffer.name, shape, table.dtype, "shared")
+            self.shared[table] = declare(table.buffer.name, shape, table.dtype, "shared")
 
     @property
     def bytes(self) -> int:
         buffers = (*self.shared.values(), *self.list_end.shared.values())
-        return sum(math.prod(map(int, b.shape)) * launch.item_bytes(b.dtype) for b in buffers)
+        return sum(_bytes(buffer.shape, buffer.dtype) for buffer in buffers)
 
-    def prepare(self, thread: Expr, threads: int) -> list[tirx.Stmt]:
+    def prepare(self, block: Block) -> None:
         """Once a block, before any `fill`."""
-        return [*map(tirx.AllocBuffer, self.shared.values()), *self.list_end.find(thread, threads)]
+        for buffer in self.shared.values():
+            block.program.add(tirx.AllocBuffer(buffer))
+        self.list_end.find(block)
 
     def readers(self, origin: Mapping[str, Expr]) -> dict[tirx.Var, Reader]:
         """For `redirect`, where `origin` gives the first bin that is held along each axis."""
@@ -54,49 +60,39 @@ class SharedTables:
         own = {stage.buffer: functools.partial(read, stage) for stage in self.shared}
         return {**self.list_end.readers, **own}
 
-    def fill(
-        self, box: Expr, origin: Mapping[str, Expr], thread: Expr, threads: int
-    ) -> list[tirx.Stmt]:
+    def fill(self, block: Block, box: Expr, origin: Mapping[str, Expr]) -> None:
         """Compute the tables. They may be read as soon as this ends."""
-
-        def entry(stage: Stage, place: Sequence[Expr]) -> tirx.Stmt:
+        shapes = {stage: list(buffer.shape)[1:] for stage, buffer in self.shared.items()}
+        for stage, place in in_waves(block, shapes):
             index = [box, *place]
             if stage.facts.axis:
                 index[1] += origin[stage.facts.axis]
             value = exact(redirect(stage.at(index), self.readers(origin)))
-            return tirx.BufferStore(self.shared[stage], value, [0, *place])
-
-        shapes = {stage: list(buffer.shape)[1:] for stage, buffer in self.shared.items()}
-        return in_waves(shapes, entry, thread, threads)
+            block.program.store(self.shared[stage], [0, *place], value)
 
 
 def in_waves(
-    shapes: Mapping[Stage, Sequence[Expr]],
-    entry: Callable[[Stage, Sequence[Expr]], tirx.Stmt],
-    thread: Expr,
-    threads: int,
-) -> list[tirx.Stmt]:
-    """A thread an entry of each table, with a barrier before the tables that read it."""
+    block: Block, shapes: Mapping[Stage, Sequence[Expr]]
+) -> Iterator[tuple[Stage, list[Expr]]]:
+    """Each table and a thread's entry of it, with a barrier before the tables that read it."""
+    program, thread, threads = block.program, block.thread, block.threads
     wave: dict[tirx.Var, int] = {}
     for stage in shapes:
         wave[stage.buffer] = 1 + max((wave.get(b, -1) for b in sources(stage.value)), default=-1)
 
-    def compute(stage: Stage, number: Expr) -> tirx.Stmt:
-        return entry(stage, launch.unravel(number, shapes[stage]))
-
-    statements = []
     for number in range(max(wave.values()) + 1):
         first = 0
         for stage in (stage for stage in shapes if wave[stage.buffer] == number):
             # Each table of a wave starts on another warp, so that they run side by side.
             count = math.prod(map(int, shapes[stage]))
             first = first if first + count <= threads else 0
-            body = functools.partial(compute, stage)
-            work = launch.strided("turn", count, thread - first, threads, body)
-            statements.append(launch.when(thread >= first, work))
-            first += launch.ceil_div(count, launch.WARP) * launch.WARP
-        statements.append(launch.barrier())
-    return statements
+            with (
+                program.when(thread >= first),
+                strided(program, "iteration", count, thread - first, threads) as entry,
+            ):
+                yield stage, unravel(entry, shapes[stage])
+            first += ceil_div(count, WARP) * WARP
+        block.barrier()
 
 
 class ListEnd:
@@ -104,7 +100,7 @@ class ListEnd:
 
     def __init__(self, kernel: Kernel) -> None:
         self.shared = {
-            stage: launch.scratch(stage.buffer.name, stage.shape, stage.dtype, "shared")
+            stage: declare(stage.buffer.name, stage.shape, stage.dtype, "shared")
             for stage in kernel.having(Role.LIST_END)
         }
         self.readers: dict[tirx.Var, Reader] = {
@@ -112,13 +108,12 @@ class ListEnd:
             for stage, buffer in self.shared.items()
         }
 
-    def find(self, thread: Expr, threads: int) -> list[tirx.Stmt]:
-        statements = [*map(tirx.AllocBuffer, self.shared.values())]
+    def find(self, block: Block) -> None:
+        program = block.program
+        for buffer in self.shared.values():
+            program.add(tirx.AllocBuffer(buffer))
         for stage, buffer in self.shared.items():
-            reduce = functools.partial(self._reduce, stage, buffer)
             count = stage.buffer.shape[0]
-            statements += [launch.strided("turn", count, thread, threads, reduce), launch.barrier()]
-        return statements
-
-    def _reduce(self, stage: Stage, buffer: Any, index: Expr) -> tirx.Stmt:
-        return in_registers([stage], [index], self.readers, buffer)
+            with strided(program, "iteration", count, block.thread, block.threads) as index:
+                in_registers(program, [stage], [index], self.readers, buffer)
+            block.barrier()

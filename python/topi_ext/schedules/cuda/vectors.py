@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
+import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.arithmetic import Expr, constant
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda.launch import item_bytes
-from topi_ext.schedules.lowering.ir import constant, substitute
+from topi_ext.schedules.lowering.ir import substitute
 
 VECTOR_BYTES = 16
 
@@ -23,29 +24,36 @@ def is_widened(dtype: str, target: Target) -> bool:
 
 def vector_width(extent: Any, dtype: str, target: Target) -> int:
     """Elements to one access along `extent`: 16 bytes' worth, or the most that divide it."""
-    if constant(extent) is None or is_widened(dtype, target) or item_bytes(dtype) == 1:
+    item_bytes = tvm.DataType(dtype).itemsize
+    if constant(extent) is None or is_widened(dtype, target) or item_bytes == 1:
         return 1
-    return math.gcd(int(extent), VECTOR_BYTES // item_bytes(dtype))
+    return math.gcd(int(extent), VECTOR_BYTES // item_bytes)
 
 
-def by_alignment(
-    func: tirx.PrimFunc, buffers: Collection[Any], vector: int, kernel: Callable[[int], tirx.Stmt]
-) -> tirx.Stmt:
-    """`kernel(vector)` if `buffers` start on 16 bytes, and else `kernel(1)`. See `at_any_address`.
+def vector_versions(
+    program: Program, func: tirx.PrimFunc, buffers: Collection[Any], vector: int
+) -> Iterator[int]:
+    """The width of each version of a kernel: `vector` if `buffers` start on 16 bytes, and else 1.
 
     A misaligned vector access is a fault that ends the CUDA context, and a slice of a tensor can
-    start anywhere. The host chooses at each call.
+    start anywhere. The host chooses at each call. See `at_any_address`.
     """
     aligned = [_is_aligned(param) for param in func.params if param in buffers]
     if vector == 1 or not aligned:
-        return kernel(vector)
-    return tirx.IfThenElse(tirx.all(*aligned), kernel(vector), kernel(1))
+        yield vector
+        return
+    with program.when(tirx.all(*aligned)):
+        yield vector
+    with program.otherwise():
+        yield 1
 
 
 def at_any_address(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Withdraw TVM's promise of 64-byte alignment, by which LLVM would drop the host's test."""
     loose = {
-        p: tirx.decl_buffer(p.shape, p.dtype, p.name, data_alignment=item_bytes(p.dtype))
+        p: tirx.decl_buffer(
+            p.shape, p.dtype, p.name, data_alignment=tvm.DataType(str(p.dtype)).itemsize
+        )
         for p in func.params
     }
     body = substitute(func.body, loose)
