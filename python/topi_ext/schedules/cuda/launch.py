@@ -52,17 +52,13 @@ def _iterations(count: Expr, worker: Expr, workers: Expr) -> Expr:
 # Any kernel
 
 
-def bound_to(axis: str, index: Expr, extent: Expr, body: tirx.Stmt) -> tirx.For:
-    binding = tirx.IterVar(None, index, tirx.IterVar.ThreadIndex, axis)
-    kind = tirx.ForKind.THREAD_BINDING
-    return tirx.For(index, as_index(0), as_index(extent), kind, body, binding)
-
-
 @contextlib.contextmanager
 def along(program: Program, axis: str, extent: Expr) -> Iterator[Expr]:
     """The index along an axis of a launch, such as "blockIdx.x"."""
     index = tirx.Var(axis.replace(".", "_"), "int64")
-    with program.inside(lambda body: bound_to(axis, index, extent, body)):
+    binding = tirx.IterVar(None, index, tirx.IterVar.ThreadIndex, axis)
+    header = index, as_index(0), as_index(extent), tirx.ForKind.THREAD_BINDING
+    with program.inside(lambda body: tirx.For(*header, body, binding)):
         yield index
 
 

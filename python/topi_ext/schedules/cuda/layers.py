@@ -14,11 +14,11 @@ from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr, ceil_div, unravel
 from topi_ext.compute.detection.steps import LISTS_KEY
+from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cuda import launch
+from topi_ext.schedules.cuda.launch import launch, strided
 from topi_ext.schedules.cuda.matmul import matmul
 from topi_ext.schedules.cuda.nms import Config, schedule_steps
-from topi_ext.schedules.cuda.program import Program
 from topi_ext.schedules.cuda.stages import with_kernels
 from topi_ext.schedules.formula import Formula, formulas, inlined, is_contiguous, volume
 from topi_ext.schedules.lowering import ir
@@ -54,11 +54,12 @@ def _scheduled(func: tirx.PrimFunc) -> tirx.PrimFunc:
 def _kernel(stage: Formula) -> tirx.Stmt:
     program, count = Program(), _product(stage.shape)
     is_long = volume(extent for _, extent in stage.steps) >= _LONG_REDUCTION
-    if is_long and (volume(stage.shape) < _MANY_ELEMENTS or _runs_along_steps(stage)):
-        _by_blocks(program, stage, count)
-    else:
-        _by_threads(program, stage, count)
-    return launch.when(count > 0, program.body)
+    with program.when(count > 0):
+        if is_long and (volume(stage.shape) < _MANY_ELEMENTS or _runs_along_steps(stage)):
+            _by_blocks(program, stage, count)
+        else:
+            _by_threads(program, stage, count)
+    return program.body
 
 
 def _runs_along_steps(stage: Formula) -> bool:
@@ -68,9 +69,13 @@ def _runs_along_steps(stage: Formula) -> bool:
 def _by_threads(program: Program, stage: Formula, count: Expr) -> None:
     """The last axis runs along a warp."""
     with (
-        program.kernel(ceil_div(count, _THREADS), _THREADS) as block,
-        program.strided(
-            "element", count, block * _THREADS + program.thread, program.blocks * _THREADS
+        launch(program, ceil_div(count, _THREADS), _THREADS) as block,
+        strided(
+            program,
+            "element",
+            count,
+            block.index * _THREADS + block.thread,
+            block.blocks * _THREADS,
         ) as number,
     ):
         index = [*map(program.let, unravel(number, stage.shape))]
@@ -86,21 +91,21 @@ def _by_threads(program: Program, stage: Formula, count: Expr) -> None:
 def _by_blocks(program: Program, stage: Formula, count: Expr) -> None:
     """Each thread reduces every 128th term, and a tree in shared memory combines the threads."""
     extents = [extent for _, extent in stage.steps]
-    with program.kernel(count, _THREADS) as block, program.tasks(count, block) as number:
-        thread, index = program.thread, [*map(program.let, unravel(number, stage.shape))]
-        totals = program.allocate("totals", [_THREADS], stage.buffer.dtype)
+    with launch(program, count, _THREADS) as block, block.tasks(count) as number:
+        thread, index = block.thread, [*map(program.let, unravel(number, stage.shape))]
+        totals = block.shared("totals", [_THREADS], stage.buffer.dtype)
         total = program.variable("total", stage.init)
-        with program.strided("step", _product(extents), thread, _THREADS) as step:
+        with block.strided("step", _product(extents)) as step:
             term = _term(stage, stage.at(index), [*map(program.let, unravel(step, extents))])
             program.assign(total, stage.combine(total, term))
         program.store(totals, [thread], total)
-        program.barrier()
+        block.barrier()
         for half in (_THREADS >> n for n in range(1, _THREADS.bit_length())):
             with program.when(thread < half):
                 program.store(
                     totals, [thread], stage.combine(totals[thread], totals[thread + half])
                 )
-            program.barrier()
+            block.barrier()
         with program.when(thread < 1):
             program.store(stage.buffer, index, totals[thread])
 
