@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.program import Program
@@ -18,7 +17,6 @@ from topi_ext.schedules.stage import Stage
 
 #: For `ir.redirect`: what stands for each table's entries.
 Readers = Mapping[Any, Callable[[Sequence[Expr]], Expr]]
-Body = Callable[[Readers], tirx.Stmt]
 
 
 class Pasting:
@@ -43,16 +41,6 @@ class Pasting:
         """The same for one "row" or "col" of the image. The result includes `known`."""
         tables = [table for table in self.kernel.tables if table.facts.axis == axis]
         return self._bind(program, tables, [box, at], known)
-
-    def with_box(self, box: Expr, body: Body) -> tirx.Stmt:
-        program = Program()
-        program.add(body(self.bind_box(program, box)))
-        return program.body
-
-    def with_taps(self, axis: str, box: Expr, at: Expr, known: Readers, body: Body) -> tirx.Stmt:
-        program = Program()
-        program.add(body(self.bind_taps(program, axis, box, at, known)))
-        return program.body
 
     def spans(self, known: Readers) -> list[list[Expr]]:
         """The first row and the one past the last that the box covers, and then its columns."""

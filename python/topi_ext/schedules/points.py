@@ -1,7 +1,7 @@
 """The stages of sampling at points as formulas, which each target places in loops of its own."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -100,9 +100,3 @@ class Scatter(NamedTuple):
             weight, *place = (program.bind("tap", formula) for formula in formulas)
             with program.when(has_weight(weight)):
                 yield weight, place
-
-    def over(self, loops: Sequence[tirx.For], body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-        program = Program()
-        with self.taps(program, loops) as (weight, place):
-            program.add(body(weight, place))
-        return program.body

@@ -10,7 +10,7 @@ from tvm import s_tir, te, tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import constant
-from topi_ext.compute.detection.steps import LISTS_KEY, PURPOSE_KEY, Purpose, Steps
+from topi_ext.compute.detection.steps import LISTS_KEY, PURPOSE_KEY, Purpose
 from topi_ext.compute.nn.assertions import raises
 from topi_ext.compute.program import Program
 from topi_ext.schedules.cuda.launch import (
@@ -73,7 +73,7 @@ def schedule_steps(func: tirx.PrimFunc, config: Config) -> tirx.PrimFunc:
 
 
 def _with_own_kernels(func: tirx.PrimFunc, config: Config) -> tirx.PrimFunc:
-    program, workspace = Steps(), []
+    program, workspace = Program(), []
     for nest in nests(func):
         stated = [at for at in collect(nest, tirx.For) if PURPOSE_KEY in at.annotations]
         if not stated:

@@ -12,7 +12,7 @@ from tvm.target import Target
 from topi_ext.compute.arithmetic import Expr, ceil_div
 from topi_ext.compute.program import Program
 from topi_ext.schedules.cuda.launch import along, block_threads, grid_extent, strided
-from topi_ext.schedules.cuda.stages import bound_by, replace_stages
+from topi_ext.schedules.cuda.stages import replace_stages
 from topi_ext.schedules.cuda.vectors import at_any_address
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
@@ -64,7 +64,7 @@ def _column(
 ) -> None:
     """Zeros from `top`, the mask where the box covers the column, and zeros down to `bottom`."""
     out = pasting.out.buffer
-    (known,) = bound_by(program, pasting.with_box, box)
+    known = pasting.bind_box(program, box)
     (first, stop), (left, right) = pasting.spans(known)
     first = te.min(te.max(first, top), bottom)
     stop = tirx.Select(tirx.all(x >= left, x < right), te.min(te.max(stop, first), bottom), first)
@@ -73,10 +73,10 @@ def _column(
     with program.loop("y", first - top) as n:
         program.store(out, [box, top + n, x], pasting.zero)
     with program.when(first < stop):
-        (known,) = bound_by(program, pasting.with_taps, "col", box, x, known)
+        known = pasting.bind_taps(program, "col", box, x, known)
         with program.loop("y", stop - first) as n:
             place = [box, first + n, x]
-            (known,) = bound_by(program, pasting.with_taps, "row", box, first + n, known)
+            known = pasting.bind_taps(program, "row", box, first + n, known)
             lines = (pasting.stretched.at([box, line, x]) for line in pasting.lines(place, known))
             values = [ir.redirect(line, known) for line in lines]
             program.store(out, place, pasting.value(place, known, values))

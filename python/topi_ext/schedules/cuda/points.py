@@ -14,10 +14,10 @@ from topi_ext.compute.arithmetic import Expr, ceil_div, constant, has_weight
 from topi_ext.compute.program import Program
 from topi_ext.schedules.cuda import stagewise
 from topi_ext.schedules.cuda.launch import even_tile, rolled
-from topi_ext.schedules.cuda.stages import bound_by, replacing
+from topi_ext.schedules.cuda.stages import replacing
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.exact import exact
-from topi_ext.schedules.lowering.sharing import shared
+from topi_ext.schedules.lowering.sharing import bind_repeats
 from topi_ext.schedules.points import Gather, in_place
 from topi_ext.schedules.rule import Rule
 
@@ -56,7 +56,7 @@ def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
         with program.unrolled("c", depth) as n:
             program.store(sums, [n], 0)
         with _taps(program, gather, item):
-            formulas = bound_by(program, shared, [exact(gather.weight), exact(gather.pixel)])
+            formulas = bind_repeats(program, [exact(gather.weight), exact(gather.pixel)])
             weight, pixel = (program.bind("tap", formula) for formula in formulas)
             with program.when(has_weight(weight)), program.unrolled("c", depth) as n:
                 value = in_place(gather.features, [gather.image, pixel, gather.group, channel(n)])

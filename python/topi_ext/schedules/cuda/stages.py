@@ -80,18 +80,6 @@ def replacing(program: Program, values: Mapping[tirx.Var, Expr]) -> Loop:
     return program.inside(lambda body: substitute(body, values))
 
 
-def bound_by(program: Program, binder: Callable[..., tirx.Stmt], *arguments: Any) -> list[Any]:
-    """Add the bindings that `binder(*arguments, body)` makes, and give what it passes to `body`."""
-    given: list[Any] = []
-
-    def body(*values: Any) -> tirx.Stmt:
-        given.extend(values)
-        return tirx.Evaluate(0)
-
-    program.add(binder(*arguments, body))
-    return given
-
-
 def with_kernels(
     func: tirx.PrimFunc, statements: Sequence[tirx.Stmt], workspace: Sequence[Any] = ()
 ) -> tirx.PrimFunc:

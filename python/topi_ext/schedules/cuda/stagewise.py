@@ -101,15 +101,18 @@ def _scatter(program: Program, scatter: Scatter, threads: int) -> None:
     with elements(program, [math.prod(buffer.shape)], threads) as (n,):
         program.store(buffer, flat(buffer, n), 0)
 
-    def add(weight: Expr, place: Sequence[Expr]) -> tirx.Stmt:
-        address = tirx.address_of(buffer[(*place, loops[-1].loop_var)])
-        term = weight * scatter.gradient
-        return tirx.Evaluate(tirx.call_extern(str(buffer.dtype), "atomicAdd", address, term))
-
     with elements(program, [at.extent for at in loops], threads) as index:
         names = {at.loop_var: n for at, n in zip(loops, index, strict=True)}
-        with replacing(program, names), program.inside(exact):
-            program.add(scatter.over(scatter.loops[3:-1], add))
+        with (
+            replacing(program, names),
+            program.inside(exact),
+            scatter.taps(program, scatter.loops[3:-1]) as (weight, place),
+        ):
+            address = tirx.address_of(buffer[(*place, index[-1])])
+            term = weight * scatter.gradient
+            program.add(
+                tirx.Evaluate(tirx.call_extern(str(buffer.dtype), "atomicAdd", address, term))
+            )
 
 
 RULE = Rule(
