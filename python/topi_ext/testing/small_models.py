@@ -112,7 +112,12 @@ def two_stage() -> Any:
     proposals = g("Clip", g("Gather", anchors, g("Squeeze", places, [1])), 0.0)
     rows, images = g.kept(proposals, best, 8, 0.0)
     rois = g("Gather", proposals, rows)
-    bins = {"output_height": 3, "output_width": 3, "sampling_ratio": 2, "spatial_scale": 0.25}
+    bins: dict[str, Any] = {
+        "output_height": 3,
+        "output_width": 3,
+        "sampling_ratio": 2,
+        "spatial_scale": 0.25,
+    }
     pooled = g("Flatten", g("RoiAlign", features, rois, images, **bins))
     hidden = g("Relu", g("Gemm", pooled, g.weights(24, 144), transB=1))
     logits, shifts = (g("Gemm", hidden, g.weights(n, 24), transB=1) for n in (_CLASSES, 4))

@@ -47,11 +47,6 @@ def each(program: Program, name: str, extent: Expr, *marks: str, start: Expr = 0
     return program.loop(name, extent, EACH_KEY, *marks, start=start)
 
 
-class Steps(Program):
-    def each(self, name: str, extent: Expr, *marks: str, start: Expr = 0) -> Any:
-        return each(self, name, extent, *marks, start=start)
-
-
 def stepwise(
     name: str,
     lists: Expr,

@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr, constant, unravel  # noqa: F401
+from topi_ext.compute.arithmetic import Expr, constant
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir

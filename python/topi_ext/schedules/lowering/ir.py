@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from topi_ext.compute.arithmetic import Expr, constant, opaque
+from topi_ext.compute.arithmetic import Expr, constant
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 
@@ -79,13 +79,6 @@ def with_body(loop: tirx.For, body: tirx.Stmt, *, without: str = "") -> tirx.For
     )
 
 
-def loop(
-    name: str, extent: Expr, body: Callable[[Expr], tirx.Stmt], kind: Any = tirx.ForKind.SERIAL
-) -> tirx.For:
-    var = tirx.Var(name, "int64")
-    return tirx.For(var, as_index(0), as_index(extent), kind, body(var))
-
-
 def perfect_nest(outer: tirx.For) -> list[tirx.For]:
     """`outer`, and the loops that lie directly inside it."""
     loops = [outer]
@@ -147,13 +140,3 @@ def same(a: Expr, b: Expr) -> bool:
 def key(expr: Expr) -> Any:
     """For a dictionary in which expressions that are written alike are one."""
     return tvm_ffi.StructuralKey(expr)
-
-
-def bound(name: str, values: Sequence[Expr], body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-    """`body` of variables that hold `values`, which keeps long formulas out of its indices."""
-    values = [as_index(value) if isinstance(value, int) else value for value in values]
-    names = [x if isinstance(x, tirx.IntImm | tvm.ir.Var) else tirx.Var(name, x.ty) for x in values]
-    binds = [
-        tirx.Bind(var, opaque(x)) for var, x in zip(names, values, strict=True) if var is not x
-    ]
-    return sequence([*binds, body(*names)])

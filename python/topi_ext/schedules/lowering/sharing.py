@@ -1,7 +1,7 @@
 """Computing once what a long formula repeats. TVM's passes take seconds on the whole tree."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tvm
@@ -45,12 +45,6 @@ def bind_repeats(program: Program, formulas: Sequence[Expr]) -> list[Expr]:
         else:
             inlined[var] = ir.substitute(value, inlined)
     return [ir.substitute(root, inlined) for root in roots]
-
-
-def shared(formulas: Sequence[Expr], body: Callable[..., tirx.Stmt]) -> tirx.Stmt:
-    program = Program()
-    program.add(body(*bind_repeats(program, formulas)))
-    return program.body
 
 
 def shared_in_stores(root: tirx.Stmt) -> tirx.Stmt:
