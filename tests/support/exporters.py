@@ -71,6 +71,8 @@ def detr():
 
 def small_transformer(name):
     """RF-DETR, whose position embedding is resized with antialias, or D-FINE. Both are cut down."""
+    # torch's exporter has no translation for transformers' checks of shapes.
+    os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
     import transformers
 
     sizes = {"d_model": 64, "decoder_ffn_dim": 64, "decoder_layers": 2, "num_queries": 20}

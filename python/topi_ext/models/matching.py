@@ -19,13 +19,15 @@ class Tolerance(NamedTuple):
     scores: float
     others: float
     floor: float
+    #: How much of an image's value counts as rounding.
+    rounding: float
 
 
 #: By the narrowest float in the model. Engines sum in different orders through many layers.
 TOLERANCES = {
-    "float32": Tolerance(1e-3, 4e-4, 1e-5),
-    "float16": Tolerance(2e-2, 5e-3, 1e-4),
-    "bfloat16": Tolerance(1e-1, 3e-2, 1e-3),
+    "float32": Tolerance(1e-3, 4e-4, 1e-5, 1e-6),
+    "float16": Tolerance(2e-2, 5e-3, 1e-4, 2**-11),
+    "bfloat16": Tolerance(1e-1, 3e-2, 1e-3, 2**-8),
 }
 #: A slice with fewer elements than this does not tell how large values of its kind are.
 _FEWEST = 8

@@ -119,10 +119,10 @@ class Reference:
 
     def _alternatives(self, feeds: Mapping[str, np.ndarray]) -> Iterator[matching.Outputs]:
         """The outputs when images change in their last bits, and each decision's input a little."""
-        random, session = np.random.default_rng(0), self._noisy
+        random, session, most = np.random.default_rng(0), self._noisy, self._tolerance.rounding
         for run in range(_RUNS):
             nudged = {
-                name: (x + (np.abs(x) + 1e-2) * random.uniform(-1e-6, 1e-6, x.shape)).astype(
+                name: (x + (np.abs(x) + 1e-2) * random.uniform(-most, most, x.shape)).astype(
                     x.dtype
                 )
                 for name, x in feeds.items()
