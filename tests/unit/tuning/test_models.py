@@ -67,7 +67,7 @@ def test_the_pipeline_uses_what_was_chosen_in_every_space(tmp_path, monkeypatch)
     assert [trial.resumed for trial in again.trials].count(False) == 1
 
     path = host_folder(tmp_path) / database.RECORDS
-    path.write_text(path.read_text().replace("_red", "_renamed"))
+    path.write_text(path.read_text().replace('"sum"', '"renamed"'))
     with pytest.warns(UserWarning, match="no longer applies"):
         untuned = topi_ext.relax.get_pipeline(target, database=tmp_path)(mod)
     assert database.NOTE_KEY not in untuned["mean"].script()

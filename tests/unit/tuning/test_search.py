@@ -29,6 +29,7 @@ from tvm.target import Target
 
 import topi_ext
 from topi_ext import tuning
+from topi_ext.compute.program import Program
 from topi_ext.compute.roi.reorg import Reorg
 from topi_ext.compute.roi.roi_align import RoiAlign
 from topi_ext.core.operator import OPERATORS, Operator
@@ -36,7 +37,6 @@ from topi_ext.core.spec import Spec
 from topi_ext.runtime import build, database, host
 from topi_ext.schedules import lower
 from topi_ext.schedules.cpu import pooling
-from topi_ext.schedules.lowering import ir as rewriting
 from topi_ext.testing import build_emulated, nvcc, random_boxes, reference
 from topi_ext.testing.examples import example_arrays
 from topi_ext.testing.reference.registry import right_answer
@@ -75,7 +75,10 @@ def slow_down_the_default(patch):
         func = real.apply(kernel, target, tiles)
         if tiles != real.default(kernel, target):
             return func
-        return func.with_body(rewriting.loop("again", 20, lambda _: func.body))
+        program = Program()
+        with program.loop("again", 20):
+            program.add(func.body)
+        return func.with_body(program.body)
 
     patch.setattr(pooling, "RULE", dataclasses.replace(real, apply=apply))
 
@@ -330,7 +333,8 @@ def test_cuda_candidates_pass_nvcc_and_the_emulation(layout):
     # The end of the pool is drawn from the whole space.
     candidate = space.propose(1000, [(space.default, 1)], None)[-1]
     assert not candidate.default
-    assert len(candidate.sch.trace.decisions) == len(vars(candidate.config))
+    # Only NCHW stages a patch of the map.
+    assert len(candidate.sch.trace.decisions) == len(vars(candidate.config)) - (layout == "NHWC")
     func = lower(candidate.sch.mod["main"], CUDA)
     assert nvcc.compile_source(nvcc.cuda_source(func, CUDA))
     run = compile_for(lambda *_: build_emulated(func, CUDA), operator, arrays)
