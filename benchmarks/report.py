@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from topi_ext.bench.workloads import WORKLOADS
 
-COLOURS = {"ours": "#d95f02", "rival": "#7f8fa6", "context": "#1b9e77"}
+COLOURS = {"ours": "#d95f02", "baseline": "#7f8fa6", "context": "#1b9e77"}
 
 
 def label(row: dict[str, Any]) -> str:
@@ -22,7 +22,7 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
     models = [name for name in names if name.endswith(".onnx")]
     figure = Figure((11, 10.5), layout="constrained")
     above, below = figure.subfigures(2, height_ratios=(1, 3))
-    above.suptitle("Whole models: how many times as fast as the faster rival", weight="bold")
+    above.suptitle("Whole models: how many times as fast as the faster baseline", weight="bold")
     draw_models(above.subplots(), [x for x in results if x["workload"] in models], counts[0])
     below.suptitle("Operators", weight="bold")
     for name, axes in zip(WORKLOADS, below.subplots(3, 2).T.flat, strict=True):
@@ -35,10 +35,10 @@ def draw_models(axes: Any, results: list[dict[str, Any]], threads: int) -> None:
     results = [result for result in results if result["threads"] == threads]
     for place, result in enumerate(results):
         rows = result["times"]
-        rival = min(row["median_ms"] for row in rows if row["role"] == "rival")
+        baseline = min(row["median_ms"] for row in rows if row["role"] == "baseline")
         bars = axes.bar(
             [place + 0.3 * (n - (len(rows) - 1) / 2) for n in range(len(rows))],
-            [rival / row["median_ms"] for row in rows],
+            [baseline / row["median_ms"] for row in rows],
             0.28,
             color=[COLOURS[row["role"]] for row in rows],
         )

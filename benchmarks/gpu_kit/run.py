@@ -65,7 +65,7 @@ def run_cases(manifest, report, seconds, case_seconds):
 
 
 def summarise(results):
-    """For each workload and layout: the default tiles and the best, beside the rivals."""
+    """For each workload and layout: the default tiles and the best, beside the baselines."""
     groups = {}
     for result in results:
         if result["kind"] == "timing" and result["status"] == "passed":

@@ -140,15 +140,15 @@ class Bench:
 
     def timing(self, case):
         operator, inputs, results = self.scene(case)
-        nchw, _, rivals = self.known[case["workload"]]
-        if not rivals:
+        nchw, _, baselines = self.known[case["workload"]]
+        if not baselines:
             # This copy moves as many bytes as reading the inputs once and writing the results once.
             size = sum(array.nbytes for array in (*inputs, *results)) // 2
             source, copy = self.torch.zeros(2, size, dtype=self.torch.uint8, device=self.device)
-            rivals["copy"] = self.measure(lambda: copy.copy_(source))
-            if rival := self.scenes.theirs(operator, nchw):
-                rivals["torchvision"] = self.measure(rival)
-        return {"ours": self.measure(self.scenes.ours(operator, inputs)), **rivals}
+            baselines["copy"] = self.measure(lambda: copy.copy_(source))
+            if baseline := self.scenes.theirs(operator, nchw):
+                baselines["torchvision"] = self.measure(baseline)
+        return {"ours": self.measure(self.scenes.ours(operator, inputs)), **baselines}
 
     def other_inputs(self, operator, inputs):
         """Inputs of the same shapes, and their results."""

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torchvision import ops
 
 import topi_ext.torch as ours
-from topi_ext.bench.rivals import onnxruntime_runner
+from topi_ext.bench.baselines import onnxruntime_runner
 from topi_ext.relax import FuseKernels, from_exported_program, from_onnx
 from topi_ext.testing.attention import exported, spelled_out
 

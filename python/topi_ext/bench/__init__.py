@@ -1,1 +1,1 @@
-"""Workloads, rival engines and timing, for `topi-ext bench`."""
+"""Workloads, baseline engines and timing, for `topi-ext bench`."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import topi_ext
-from topi_ext.bench import memory, rivals
+from topi_ext.bench import baselines, memory
 from topi_ext.bench.measure import Case, Contender, assert_close
 from topi_ext.extras import require
 from topi_ext.testing import random_boxes, reference
@@ -59,7 +59,7 @@ def onnxruntime_crop(
     feed = {"image": image, "boxes": boxes}
     feed |= {"indices": indices.astype("int32"), "size": np.array(size, "int32")}
     node = helper.make_node("CropAndResize", feed, ["out"], domain="com.microsoft", **attributes)
-    return rivals.onnxruntime_runner(rivals.single_node(node, feed), feed, threads)
+    return baselines.onnxruntime_runner(baselines.single_node(node, feed), feed, threads)
 
 
 def _paste(threads: int) -> Case:

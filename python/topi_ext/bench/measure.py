@@ -19,8 +19,8 @@ class Contender:
     run: Callable[[], Any]
     #: Given what `run` returned, raises AssertionError if its numbers are wrong.
     check: Callable[[Any], None] | None
-    #: Each group has one of "ours". Its speed-up is over the group's fastest "rival".
-    role: Literal["ours", "rival", "context"] = "rival"
+    #: Each group has one of "ours". Its speed-up is over the group's fastest "baseline".
+    role: Literal["ours", "baseline", "context"] = "baseline"
     group: str = ""
     #: Given what `run` returned, the milliseconds that count, where that is not the whole call.
     clock: Callable[[Any], float] | None = None
@@ -68,11 +68,11 @@ def time_case(case: Case, rounds: int, show: Callable[[str], None]) -> list[dict
         for contender, times in zip(case.contenders, samples, strict=True)
     ]
     for row in rows:
-        rivals = [
-            r["median_ms"] for r in rows if (r["group"], r["role"]) == (row["group"], "rival")
+        baselines = [
+            r["median_ms"] for r in rows if (r["group"], r["role"]) == (row["group"], "baseline")
         ]
-        if row["role"] == "ours" and rivals:
-            row["speedup"] = min(rivals) / row["median_ms"]
+        if row["role"] == "ours" and baselines:
+            row["speedup"] = min(baselines) / row["median_ms"]
     return rows
 
 

@@ -45,7 +45,7 @@ def _read_and_fill() -> Callable[..., None]:
         sch.reorder(loops[3 - lane], loops[lane])
         sch.parallel(loops[0])
         sch.vectorize(loops[lane])
-    with threads.adopting():
+    with threads.bind_to_pool():
         return tvm.compile(sch.mod, host.cpu_target()).jit()["main"]
 
 

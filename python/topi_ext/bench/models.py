@@ -25,7 +25,7 @@ def _model(problem: Problem, body: Callable[..., Any], pipeline: Any) -> Callabl
             result = builder.emit_output(body(*params))
         builder.emit_func_output(result)
     executable = tvm.compile(builder.get(), host.cpu_target(), relax_pipeline=pipeline)
-    with threads.adopting():
+    with threads.bind_to_pool():
         main = relax.VirtualMachine(executable, tvm.cpu())["main"]
     tensors = [tvm.runtime.tensor(array) for array in problem.arrays]
     return functools.partial(threads.run, main, tensors)

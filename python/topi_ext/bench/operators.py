@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 import topi_ext
-from topi_ext.bench import memory, rivals
+from topi_ext.bench import baselines, memory
 from topi_ext.bench.measure import Case, Contender, assert_close
 from topi_ext.bench.problem import Problem
 from topi_ext.bench.workloads import CORNERS, WORKLOADS, Workload
@@ -35,15 +35,15 @@ def _ours_nhwc(problem: Problem) -> Contender:
 
 def _against_all(workload: Workload, threads: int) -> Case:
     problem = Problem(workload, threads)
-    contenders = [_ours(problem), *rivals.installed(problem, rivals.ON_ARRAYS)]
+    contenders = [_ours(problem), *baselines.installed(problem, baselines.ON_ARRAYS)]
     if workload.operator in ("roi_align", "roi_pool"):
-        contenders += [_ours_nhwc(problem), *rivals.installed(problem, rivals.IN_A_NETWORK)]
+        contenders += [_ours_nhwc(problem), *baselines.installed(problem, baselines.IN_A_NETWORK)]
     return Case([*contenders, memory.floor(problem)], memory.facts(problem))
 
 
 def _against_torchvision(workload: Workload, threads: int) -> Case:
     problem = Problem(workload, threads)
-    others = rivals.installed(problem, {"torchvision": rivals.torchvision})
+    others = baselines.installed(problem, {"torchvision": baselines.torchvision})
     return Case([_ours(problem), *others], memory.facts(problem))
 
 
@@ -63,7 +63,7 @@ def _against_float32(workload: Workload, threads: int) -> Case:
 
         contenders += [
             Contender("bfloat16", call(data), check, "ours", layout),
-            Contender("float32", exact, None, "rival", layout),
+            Contender("float32", exact, None, "baseline", layout),
         ]
     return Case(contenders)
 

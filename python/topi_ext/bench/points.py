@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import topi_ext
-from topi_ext.bench import rivals
+from topi_ext.bench import baselines
 from topi_ext.bench.measure import Case, Contender, assert_close
 from topi_ext.extras import require
 from topi_ext.testing import reference
@@ -60,7 +60,7 @@ def _attention(levels: Sequence[tuple[int, int]], queries: int | None, threads: 
         [
             Contender("topi-ext", ours, check, "ours"),
             _on_torch("torch", theirs, arrays, threads, check),
-            *rivals.on_onnx(exported(theirs, feed), feed, threads, check),
+            *baselines.on_onnx(exported(theirs, feed), feed, threads, check),
         ]
     )
 
@@ -89,7 +89,7 @@ def _warp(threads: int) -> Case:
                 "topi-ext", functools.partial(topi_ext.grid_sample, data, grid), check, "ours"
             ),
             _on_torch("torch", theirs, (data, grid), threads, check),
-            *rivals.on_onnx(rivals.single_node(node, feed), feed, threads, check),
+            *baselines.on_onnx(baselines.single_node(node, feed), feed, threads, check),
         ]
     )
 
@@ -127,7 +127,7 @@ def _convolution(threads: int) -> Case:
         [
             Contender("topi-ext", ours, check, "ours"),
             _on_torch("torchvision", theirs, list(feed.values()), threads, check),
-            *rivals.on_onnx(rivals.single_node(node, feed, 19), feed, threads, check),
+            *baselines.on_onnx(baselines.single_node(node, feed, 19), feed, threads, check),
         ]
     )
 

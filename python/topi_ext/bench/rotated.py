@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import topi_ext
-from topi_ext.bench import rivals
+from topi_ext.bench import baselines
 from topi_ext.bench.measure import Case, Contender, assert_close
 from topi_ext.bench.workloads import WORKLOADS
 from topi_ext.extras import require
@@ -23,7 +23,7 @@ def at_any_angle(rois: np.ndarray, full_turn: float = 360) -> np.ndarray:
 
 
 def _align(threads: int) -> Case:
-    """The rival is our own upright kernel: OpenVINO's takes milliseconds for each box."""
+    """The baseline is our own upright kernel: OpenVINO's takes milliseconds for each box."""
     workload, contenders = WORKLOADS["align_box"], []
     bins, scale, ratio, _ = workload.settings.values()
     settings = bins, scale, ratio
@@ -39,7 +39,7 @@ def _align(threads: int) -> Case:
         upright = functools.partial(topi_ext.roi_align, data, rois, *settings, True, layout=layout)
         contenders += [
             Contender("topi-ext", ours, check, "ours", layout),
-            Contender("topi-ext, upright", upright, None, "rival", layout),
+            Contender("topi-ext, upright", upright, None, "baseline", layout),
         ]
     return Case(contenders)
 
@@ -88,7 +88,7 @@ def _nms(threads: int) -> Case:
             limits = np.int64(len(boxes)), np.float32(0.1), np.float32(0)
             return opset13.nms_rotated(*lists, *limits).outputs()[:1]
 
-        theirs = rivals.openvino_runner(threads, [boxes[None], scores[None, None]], network)
+        theirs = baselines.openvino_runner(threads, [boxes[None], scores[None, None]], network)
         contenders.append(
             Contender("OpenVINO", theirs, lambda x: assert_close(x[:count, 2], keep[:count], 0))
         )

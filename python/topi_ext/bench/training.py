@@ -18,7 +18,7 @@ from topi_ext.extras import require
 from topi_ext.testing.detectors import assert_same_detections, photograph, seeded_detector
 
 _LIBRARIES = {"topi-ext": "topi_ext.torch", "torchvision": "torchvision.ops"}
-_ROLES: dict[str, Any] = {"topi-ext": "ours", "torchvision": "rival"}
+_ROLES: dict[str, Any] = {"topi-ext": "ours", "torchvision": "baseline"}
 _FORMATS = {"NCHW": "contiguous_format", "channels-last": "channels_last"}
 #: The box head comes straight after our kernel, so it would be the first to feel our threads.
 _STAGES = {

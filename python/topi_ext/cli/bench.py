@@ -61,8 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--inputs",
         type=Path,
-        metavar="FILE.npz",
-        help="a model's inputs by name (default: made up)",
+        metavar="FILE",
+        help="a photograph, or an .npz file of a model's inputs (default: made up)",
     )
     parser.add_argument(
         "--threads",

@@ -13,7 +13,7 @@ from topi_ext.cli import options, shipping
 from topi_ext.extras import require
 from topi_ext.models import Model, compile_model
 from topi_ext.models.reference import Reference
-from topi_ext.models.samples import Feeds, given_samples
+from topi_ext.models.samples import Feeds, given_samples, sample_files
 from topi_ext.runtime import host
 
 
@@ -65,8 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
     options.check_distinct(arguments.output, path)
     if arguments.inputs and not arguments.check:
         raise ValueError("--inputs are for --check")
-    for given in arguments.inputs:
-        given.stat()
+    files = [file for given in arguments.inputs for file in sample_files(given)]
     if arguments.check:
         require("onnxruntime", "onnx")
         host.check_can_run(target)
@@ -84,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
         with shipping.step(f"cannot write {str(arguments.output)!r}"):
             model.save(draft, linker=arguments.cc)
         if arguments.check:
-            _check(model, Reference(path, dict(arguments.shape)), arguments.inputs)
+            _check(model, Reference(path, dict(arguments.shape)), files)
         draft.replace(output)
     inputs = ", ".join(
         f"{name}: {dtype}({', '.join(map(str, shape or ()))})"

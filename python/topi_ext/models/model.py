@@ -104,7 +104,7 @@ class Model:
         """A Relax virtual machine that runs the model on our threads."""
         if self._target is not None:
             host.check_can_run(self._target)
-        with threads.adopting():
+        with threads.bind_to_pool():
             return relax.VirtualMachine(self._module, self._device)
 
     def __copy__(self) -> "Model":
@@ -139,12 +139,12 @@ def load_model(path: PathLike) -> Model:
         library = Path(shutil.copyfile(source, Path(folder, f"model{source.suffix}")))
         export.check_loadable(library, source)
         try:
-            with threads.adopting():
+            with threads.bind_to_pool():
                 module = tvm.runtime.load_module(str(library))
         except (RuntimeError, tarfile.TarError) as error:
             raise ValueError(f"cannot load {str(path)!r}: {str(error).strip()[-300:]}") from error
     if not module.implements_function("vm_load_executable"):
         raise ValueError(f"{str(path)!r} holds a kernel or other code, not a model")
-    with threads.adopting():
+    with threads.bind_to_pool():
         features.check_library(module, str(path))
     return Model(module, None)

@@ -1,5 +1,6 @@
 """Inputs to try a model on: made up, read from an .npz file, or made from photographs."""
 
+import stat
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,19 +20,23 @@ _CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 _MOST_SIZES = 16
 
 
+def sample_files(path: Path) -> list[Path]:
+    """A folder stands for the photographs and .npz files in it."""
+    if not stat.S_ISDIR(path.stat().st_mode):
+        return [path]
+    known = {".npz", *require("PIL.Image", "onnx").registered_extensions()}
+    listed = (x for x in path.iterdir() if x.is_file() and not x.name.startswith("."))
+    if files := sorted(x for x in listed if x.suffix.lower() in known):
+        return files
+    raise ValueError(f"the folder {str(path)!r} holds no photograph or .npz file")
+
+
 def given_samples(inputs: Sequence[Port], paths: Sequence[Path]) -> Iterator[tuple[Path, Feeds]]:
-    """For each file, the inputs that it gives. A folder stands for the files in it."""
-    for path in paths:
-        files = [path]
-        if path.is_dir():
-            known = {".npz", *require("PIL.Image", "onnx").registered_extensions()}
-            listed = (x for x in path.iterdir() if x.is_file() and not x.name.startswith("."))
-            if not (files := sorted(x for x in listed if x.suffix.lower() in known)):
-                raise ValueError(f"the folder {str(path)!r} holds no photograph or .npz file")
-        for file in files:
-            is_arrays = file.suffix.lower() == ".npz"
-            for feeds in _arrays(inputs, file) if is_arrays else [_photograph(inputs, file)]:
-                yield file, feeds
+    """For each file, the inputs that it gives."""
+    for file in (file for path in paths for file in sample_files(path)):
+        is_arrays = file.suffix.lower() == ".npz"
+        for feeds in _arrays(inputs, file) if is_arrays else [_photograph(inputs, file)]:
+            yield file, feeds
 
 
 def _arrays(inputs: Sequence[Port], path: Path) -> list[Feeds]:

@@ -72,7 +72,7 @@ def cached_kernel(
         kernel = Kernel.of(operator.prim_func(inputs))
         build = functools.partial(build_module, operator, inputs, target, config)
         module = cache.cached(description(kernel, target, config), build)
-        with threads.adopting():
+        with threads.bind_to_pool():
             return Built(module["main"], scratch.estimator(kernel))
 
 

@@ -98,7 +98,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextlib.contextmanager
-def adopting() -> Iterator[None]:
+def bind_to_pool() -> Iterator[None]:
     """Modules that are loaded, or first asked for a function, in here will use our pool."""
     with _pool.loading:
         with _pool.lock:
@@ -132,6 +132,6 @@ def run(
     work: int = _SERIAL_WORK,
     most: int | None = None,
 ) -> Any:
-    """Call a function that was loaded under `adopting`, on all threads unless `work` is small."""
+    """Call a function loaded under `bind_to_pool`, on all threads unless `work` is small."""
     threads = 1 if work < _SERIAL_WORK else min(most or _limit.get() or host.cores(), host.cores())
     return _pool.run(kernel, arguments, threads) if threads > 1 else kernel(*arguments)

@@ -21,7 +21,7 @@ from topi_ext.core.spec import Spec
 from topi_ext.dialects.editing import cached_until_edited
 from topi_ext.ops.detection import with_limits
 from topi_ext.runtime import build, host, memory, threads
-from topi_ext.runtime.soundness import soundness
+from topi_ext.runtime.validation import validator
 from topi_ext.torch.library import SETTINGS
 
 _WIDE = {torch.float32: "float32", torch.float64: "float64"}
@@ -70,9 +70,9 @@ def _pooler(
     operator = OPERATORS[name](**dict(zip(SETTINGS[name], values, strict=True)))
     specs = Spec(tuple(shape), _FLOATS[dtype]), Spec(tuple(rows), "float32")
     plan: Any = build.plan(operator, specs, host.cpu_target(), None)
-    (result,), is_sound, narrow = (
+    (result,), is_valid, narrow = (
         plan.outputs,
-        soundness((2, "float32")),
+        validator((2, "float32")),
         rows_dtype != torch.float32,
     )
     is_small = max(math.prod(result.shape) * dtype.itemsize, plan.scratch) < _SMALL_BYTES
@@ -80,7 +80,7 @@ def _pooler(
 
     def run(data: Tensor, rois: Tensor) -> Tensor | None:
         rois = rois.float() if narrow else rois
-        if not is_sound(images, rois):
+        if not is_valid(images, rois):
             return None
         if not is_small:
             memory.check_room(plan.scratch, "the kernel's scratch space")
@@ -125,4 +125,4 @@ def _suppressor(threshold: float, dialect: str, *dtypes: Any) -> tuple[Any, Any,
     operator, limits = with_limits(kind(threshold, dialect=dialect), False, *names)
     lists = [Spec((0, 4), names[0]), Spec((0,), names[1]), Spec((0,), "int64")][: len(dtypes)]
     built = build.cached_kernel(operator, (*lists, Spec.of(limits)), host.cpu_target(), None)
-    return soundness((2, names[0]), (1, names[1])), built.function, tvm.runtime.tensor(limits)
+    return validator((2, names[0]), (1, names[1])), built.function, tvm.runtime.tensor(limits)

@@ -43,7 +43,7 @@ def run_here(job: Job, module: Any, device: Any, *_: Any) -> list[float]:
     """`LocalRunner`'s evaluator. Kernels run on our threads, as they will in use."""
 
     def load(module: Any) -> Any:
-        with threads.adopting():
+        with threads.bind_to_pool():
             module.get_function("main")
         return module
 

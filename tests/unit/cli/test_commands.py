@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from topi_ext.bench import measure, memory, operators, rivals
+from topi_ext.bench import baselines, measure, memory, operators
 from topi_ext.bench.workloads import WORKLOADS
 from topi_ext.cli import bench, main
 from topi_ext.core.operator import OPERATORS
@@ -57,8 +57,8 @@ def test_a_mistake_gets_one_line(words, message, capsys):
 def small_bench(monkeypatch):
     small = replace(WORKLOADS["pool_vgg"], shape=(1, 16, 38, 50), boxes=6)
     monkeypatch.setitem(operators.CASES, "pool_vgg", lambda n: operators._against_all(small, n))
-    monkeypatch.setattr(rivals, "ON_ARRAYS", {"tvm": rivals.stock_tvm, "absent": None})
-    monkeypatch.setattr(rivals, "IN_A_NETWORK", {})
+    monkeypatch.setattr(baselines, "ON_ARRAYS", {"tvm": baselines.stock_tvm, "absent": None})
+    monkeypatch.setattr(baselines, "IN_A_NETWORK", {})
     monkeypatch.setattr(measure, "PAUSE_SECONDS", 0)
     return ["bench", "pool_vgg", "--threads", "1", "--rounds", "1"]
 

@@ -188,6 +188,13 @@ def test_the_command_finds_inputs_that_the_model_takes(
     assert f"agrees with onnxruntime: y {shape}" in capsys.readouterr().out
 
 
+def test_a_folder_without_inputs_is_refused_before_the_model_is_compiled(tmp_path, capsys):
+    (tmp_path / "empty").mkdir()
+    uncompilable = model("float[2,2] x", "y = Det(x)")
+    assert checked(tmp_path, uncompilable, "--inputs", tmp_path / "empty") == 1
+    assert "holds no photograph" in capsys.readouterr().err
+
+
 def test_the_command_takes_arrays_and_photographs(tmp_path, capsys):
     proto, folder = model("float[1,3,8,12] x", "y = Relu(x)"), tmp_path / "photos"
     folder.mkdir()

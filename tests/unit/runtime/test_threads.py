@@ -92,7 +92,7 @@ def test_every_task_runs_once_and_other_modules_keep_tvms_pool():
         add = tvm.tirx.BufferStore(counts, counts[i] + 1, [i])
         func = tvm.tirx.PrimFunc([counts], tvm.tirx.For(i, zero, n, tvm.tirx.ForKind.PARALLEL, add))
         return tvm.tirx.build(func.with_attr("global_symbol", "main"), "llvm")["main"]
-    with threads.adopting():
+    with threads.bind_to_pool():
         ours = counter()
     for size in (1, 23, 24, 25, 4000):
         counts = tvm.runtime.tensor(np.zeros(size, "int32"))

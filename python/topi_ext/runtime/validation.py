@@ -15,7 +15,7 @@ from topi_ext.schedules.points import flat
 
 
 @functools.cache
-def soundness(*kinds: tuple[int, str]) -> Callable[..., int]:
+def validator(*kinds: tuple[int, str]) -> Callable[..., int]:
     """For dense arrays of these ranks and dtypes, a function of a limit and the arrays.
 
     It tells whether every number is finite, and the first array's first column below the limit.

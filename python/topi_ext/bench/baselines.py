@@ -12,16 +12,16 @@ from topi_ext.bench.measure import Contender, assert_close
 from topi_ext.bench.problem import Problem
 
 #: By the modules that each needs. It gives None for an operator that the engine lacks.
-Rivals = dict[str, Callable[[Problem], Contender | None]]
+Baselines = dict[str, Callable[[Problem], Contender | None]]
 
 #: The channels outside the two convolutions: few, so that checking the network is quick.
 _NETWORK_CHANNELS = 16
 
 
-def installed(problem: Problem, rivals: Rivals) -> list[Contender]:
+def installed(problem: Problem, baselines: Baselines) -> list[Contender]:
     made = (
         make(problem)
-        for modules, make in rivals.items()
+        for modules, make in baselines.items()
         if all(map(importlib.util.find_spec, modules.split()))
     )
     return [contender for contender in made if contender]
@@ -204,10 +204,10 @@ def _infer(request: Any) -> np.ndarray:
     return request.infer(share_outputs=True)[0]
 
 
-ON_ARRAYS: Rivals = {
+ON_ARRAYS: Baselines = {
     "tvm": stock_tvm,
     "torchvision": torchvision,
     "onnx onnxruntime": onnxruntime,
     "openvino": openvino,
 }
-IN_A_NETWORK: Rivals = {"openvino": openvino_in_a_network}
+IN_A_NETWORK: Baselines = {"openvino": openvino_in_a_network}
