@@ -25,6 +25,10 @@ WARP = 32
 GRID_LIMIT = 65535
 #: What a multiprocessor holds on every device from sm_75 on: registers, blocks and threads.
 _REGISTER_FILE, _RESIDENT_BLOCKS, _RESIDENT = 65536, 16, 1024
+#: Those of an H100, for which the default tiles are chosen.
+MULTIPROCESSORS = 132
+#: What a kernel may declare, less a margin for alignment.
+STATIC_SHARED_BYTES = 47 * 1024
 #: On a loop, it tells nvcc not to unroll.
 ROLLED = "disable_unroll"
 #: Any annotation keeps a loop of one iteration from being dissolved.
@@ -175,10 +179,14 @@ class Block:
 
 @contextlib.contextmanager
 def launch(
-    program: Program, tasks: Expr, threads: int, registers: int = 128, most_blocks: int = 2**16
+    program: Program,
+    tasks: Expr,
+    threads: int,
+    registers: int = 128,
+    most_blocks: int | None = 2**16,
 ) -> Iterator[Block]:
     """A kernel with a block for each task. Past `most_blocks`, blocks take several tasks each."""
-    blocks = grid_extent(tasks, most_blocks)
+    blocks = tasks if most_blocks is None else grid_extent(tasks, most_blocks)
     with (
         along(program, "blockIdx.x", blocks) as index,
         block_threads(program, threads, registers) as thread,

@@ -4,8 +4,9 @@ A matrix product or a convolution is one tiled kernel with its epilogue. Any oth
 kernel for each stage that is not inlined: a thread for each element, or a block for a long sum.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import tvm
 from tvm import tirx
@@ -16,6 +17,7 @@ from topi_ext.compute.arithmetic import Expr, ceil_div, unravel
 from topi_ext.compute.detection.steps import LISTS_KEY
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
+from topi_ext.schedules.cuda import tiling
 from topi_ext.schedules.cuda.launch import launch, strided
 from topi_ext.schedules.cuda.matmul import matmul
 from topi_ext.schedules.cuda.nms import Config, schedule_steps
@@ -33,22 +35,26 @@ _LONG_REDUCTION, _MANY_ELEMENTS = 64, 2**14
 
 
 def layer_choices(func: tirx.PrimFunc, target: Target) -> Choices:
-    return Choices(None, {}, lambda _: _scheduled(func))
-
-
-def _scheduled(func: tirx.PrimFunc) -> tirx.PrimFunc:
     if ir.is_marked(func.body, LISTS_KEY):
-        return schedule_steps(func, Config())
-    mod = tvm.IRModule({"main": func})
+        return Choices(None, {}, lambda _: schedule_steps(func, Config()))
     if (stages := formulas(func)) is None:
-        return dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())(mod)["main"]
+        fallback = dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())
+        return Choices(None, {}, lambda _: fallback(tvm.IRModule({"main": func}))["main"])
     outputs = {stage.buffer for stage in stages} & set(func.params)
-    if len(outputs) == 1 and (product := Product.of(stages)):
-        kernels = [matmul(product)]
-    else:
-        kernels = [*map(_kernel, inlined(stages, outputs))]
-    mod["main"] = with_kernels(func, [*map(_as_declared, kernels)])
-    return tirx.transform.ConvertSSA()(mod)["main"]
+    product = Product.of(stages) if len(outputs) == 1 else None
+    if product is None:
+        return Choices(None, {}, lambda _: _finished(func, map(_kernel, inlined(stages, outputs))))
+    fit = functools.partial(tiling.fit, product)
+
+    def apply(config: tiling.Config) -> tirx.PrimFunc:
+        return _finished(func, [matmul(product, fit(config))])
+
+    return Choices(tiling.default(product), tiling.SPACE, apply, fit)
+
+
+def _finished(func: tirx.PrimFunc, kernels: Iterable[tirx.Stmt]) -> tirx.PrimFunc:
+    func = with_kernels(func, [*map(_as_declared, kernels)])
+    return tirx.transform.ConvertSSA()(tvm.IRModule({"main": func}))["main"]
 
 
 def _kernel(stage: Formula) -> tirx.Stmt:

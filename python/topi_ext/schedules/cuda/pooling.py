@@ -20,6 +20,7 @@ from topi_ext.core.spec import as_index
 from topi_ext.schedules.cuda.bins import BinPooler
 from topi_ext.schedules.cuda.launch import (
     GRID_LIMIT,
+    STATIC_SHARED_BYTES,
     WARP,
     Block,
     along,
@@ -45,8 +46,6 @@ from topi_ext.schedules.rule import Rule
 _SHARED_BYTES = 12 * 1024
 #: In NCHW, as many as 80 registers hold beside their addresses.
 _LOADS_IN_FLIGHT = 16
-#: What a kernel may declare, less a margin for alignment.
-_STATIC_SHARED_BYTES = 47 * 1024
 #: Past this many, blocks take several boxes each. Every block searches the list for its end.
 _MOST_BLOCKS = 8192
 
@@ -179,7 +178,7 @@ class _Pooling:
         # The bins of a position-sensitive operator share no pixels.
         if self.kernel.layout != "NCHW" or getattr(self.kernel.operator, "groups", None):
             return None
-        size = min(self.config.patch, _STATIC_SHARED_BYTES - self.tables.bytes)
+        size = min(self.config.patch, STATIC_SHARED_BYTES - self.tables.bytes)
         return Patch(block, self.kernel, size, self.depth) if size else None
 
     def _pool_in_place(

@@ -13,6 +13,7 @@ from topi_ext.compute.arithmetic import Expr, ceil_div
 from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
+from topi_ext.schedules.cuda import tiling
 from topi_ext.schedules.cuda.launch import along, block_threads, grid_extent, strided
 from topi_ext.schedules.cuda.matmul import matmul
 from topi_ext.schedules.cuda.stages import in_registers, replacing, sources, with_kernels
@@ -86,7 +87,9 @@ def scheduled(
             lhs = next(lhs_of[x] for x in sources(stage.value) if x in lhs_of)
             sums = formula_of(nest)
             assert lhs and sums
-            program.add(matmul(Product(lhs, sums, sums)))
+            product = Product(lhs, sums, sums)
+            tiles = tiling.fit(product, tiling.default(product))
+            program.add(matmul(product, tiles, aligned=False))
         elif stage.buffer not in views and stage.buffer not in lhs_of:
             with elements(program, stage.shape, threads) as index, program.inside(shared_in_stores):
                 in_registers(program, [stage], index, {}, stage.buffer)

@@ -1,0 +1,139 @@
+"""The tiles of a matrix product on a GPU: what tuning may choose, and the rule for the default."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import tvm
+
+from topi_ext.compute.arithmetic import constant
+from topi_ext.schedules.cuda.launch import MULTIPROCESSORS, STATIC_SHARED_BYTES, WARP
+from topi_ext.schedules.formula import volume
+from topi_ext.schedules.product import Product
+
+#: The neighbouring elements that a thread moves at once: 16 bytes of float32.
+RUN = 4
+_LEAST_THREADS, _MOST_THREADS = 64, 256
+#: The runs of the lhs that a thread can hold in registers, with their addresses.
+_MOST_FETCHED = 8
+#: Stands for a count of rows that is known only at run time.
+_MANY_ROWS = 8400
+
+
+@dataclass(frozen=True)
+class Config:
+    """Powers of two. Each is lowered where a block could not hold it."""
+
+    #: A block's tile of the result.
+    rows: int
+    columns: int
+    #: The results that one thread sums.
+    sums: int
+    #: The teams of threads that share the terms of each sum. They give a small result more threads.
+    slices: int
+
+
+SPACE = {
+    "rows": (16, 32, 64, 128),
+    "columns": (16, 32, 64),
+    "sums": (16, 32, 64),
+    "slices": (1, 2, 4, 8),
+}
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    thread_rows: int
+    thread_columns: int
+    slices: int
+    #: The terms of a chunk.
+    depth: int
+    #: `RUN`, or 1 where a run of terms could span two taps of a convolution.
+    lhs_run: int
+    registers: int
+
+    @property
+    def team(self) -> tuple[int, int]:
+        """The threads of one slice, down and across the tile."""
+        return self.rows // self.thread_rows, self.columns // self.thread_columns
+
+    @property
+    def threads(self) -> int:
+        return self.slices * math.prod(self.team)
+
+    @property
+    def lhs_stride(self) -> int:
+        """One spare run puts neighbouring rows in different banks."""
+        return self.depth + RUN
+
+    @property
+    def shared_size(self) -> int:
+        operands = self.rows * self.lhs_stride + self.depth * self.columns
+        return max(operands, self.slices * self.rows * self.columns)
+
+    @property
+    def fetched(self) -> int:
+        """The runs of the lhs that each thread fetches for a chunk."""
+        return math.ceil(self.rows * self.depth / self.lhs_run / self.threads)
+
+
+def fit(product: Product, config: Config) -> Tiling:
+    item_bytes = tvm.DataType(str(product.sums.buffer.dtype)).itemsize
+    run = RUN if constant(product.depth[-1] % RUN) == 0 else 1
+    # Addresses of run-time sizes take 64 bits.
+    is_fixed = all(constant(n) is not None for n in (*product.sums.shape, *product.depth))
+
+    def tiling(rows: int, columns: int, sums: int, slices: int) -> Tiling:
+        each = min(sums // RUN, 2 * RUN), max(sums // (2 * RUN), RUN)
+        depth = min(16 * slices, 64)
+        registers = 128 if sums * item_bytes <= 128 and is_fixed else 255
+        return Tiling(rows, columns, *each, slices, depth, run, registers)
+
+    def fits(tiles: Tiling) -> bool:
+        return (
+            max(_LEAST_THREADS, tiles.depth // run) <= tiles.threads <= _MOST_THREADS
+            and tiles.shared_size * item_bytes <= STATIC_SHARED_BYTES
+            and tiles.thread_rows * tiles.thread_columns * item_bytes <= 256
+            and tiles.fetched <= _MOST_FETCHED
+        )
+
+    def distance(sizes: tuple[int, ...]) -> float:
+        pairs = zip(sizes, vars(config).values(), strict=True)
+        return sum(abs(math.log(a / b)) for a, b in pairs)
+
+    nearest = sorted(itertools.product(*SPACE.values()), key=distance)
+    return next(filter(fits, itertools.starmap(tiling, nearest)))
+
+
+def default(product: Product) -> Config:
+    batch, depth = volume(product.batch), volume(product.depth)
+    rows, columns = constant(product.row_count) or _MANY_ROWS, volume([product.columns])
+
+    def cycles(config: Config) -> float:
+        tiles = fit(product, config)
+        blocks = batch * math.ceil(rows / tiles.rows) * math.ceil(columns / tiles.columns)
+        warps = math.ceil(blocks / MULTIPROCESSORS) * tiles.threads / WARP
+        tall, wide = tiles.thread_rows, tiles.thread_columns
+        chunk = tiles.depth / tiles.slices * (tall * wide + tall + wide) + 20 * tiles.fetched + 40
+        return (math.ceil(depth / tiles.depth) + 2) * (chunk * max(warps / 4, 1) + 400)
+
+    return min(_DEFAULTS, key=cycles)
+
+
+_DEFAULTS = [
+    Config(*sizes)
+    for sizes in (
+        (128, 64, 64, 1),
+        (64, 64, 32, 1),
+        (64, 64, 32, 2),
+        (128, 32, 32, 1),
+        (64, 32, 16, 1),
+        (64, 32, 16, 2),
+        (32, 32, 16, 4),
+        (128, 16, 16, 1),
+        (64, 16, 16, 2),
+        (16, 32, 16, 8),
+    )
+]
