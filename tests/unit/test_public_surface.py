@@ -46,11 +46,24 @@ def test_each_has_an_emitter_and_a_schedule_for_each_target(name):
         assert f"schedule_{name.removesuffix('_grad')}" in target.__all__
 
 
+def test_the_registry_gives_each_list_of_names():
+    assert topi_ext.compute.__all__ == NAMES
+    assert set(NAMES) <= set(dir(topi_ext.relax))
+    for target in (topi_ext.schedules.cpu, topi_ext.schedules.cuda):
+        assert all(getattr(target, name).__name__ == name for name in target.__all__)
+        assert set(target.__all__) <= set(dir(target))
+        for name in ("schedule_nothing", "schedule_roi_align_grad", "roi_align"):
+            with pytest.raises(AttributeError, match=f"'{target.__name__}' has no attribute"):
+                getattr(target, name)
+
+
 @pytest.mark.slow
 def test_mypy_sees_every_signature(tmp_path):
     modules = ("topi_ext", "topi_ext.compute", "topi_ext.relax")
     lines = [f"reveal_type({module}.{name})" for module in modules for name in NAMES]
-    (tmp_path / "user.py").write_text("\n".join([f"import {', '.join(modules)}", *lines]))
+    schedules = [f"reveal_type(topi_ext.schedules.{x}.schedule_nms)" for x in ("cpu", "cuda")]
+    program = [f"import {', '.join(modules)}", *lines, *schedules]
+    (tmp_path / "user.py").write_text("\n".join(program))
     done = subprocess.run(
         [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"],
         capture_output=True,
@@ -58,3 +71,4 @@ def test_mypy_sees_every_signature(tmp_path):
         cwd=ROOT,
     )
     assert len(re.findall(r'Revealed type is "def \((?!\*)\w+: ', done.stdout)) == len(lines), done
+    assert len(re.findall(r'Revealed type is "def \([^*].*Target', done.stdout)) == 2, done

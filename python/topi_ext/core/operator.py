@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -21,6 +21,10 @@ OPERATOR_KEY = "topi_ext.operator"
 EMITTED_KEY = "topi_ext.emitted"
 
 OPERATORS: dict[str, type[Operator]] = {}
+
+
+def operators_among(names: Iterable[str]) -> list[str]:
+    return sorted(OPERATORS.keys() & names)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from topi_ext.core.operator import OPERATORS
 from topi_ext.relax import emitters, relay
-from topi_ext.relax.emitters import *  # noqa: F403
 from topi_ext.relax.frontend.onnx import from_onnx
 from topi_ext.relax.frontend.torch import from_exported_program
 from topi_ext.relax.pipeline import FuseKernels, get_pipeline
@@ -25,11 +24,18 @@ __all__ = [
     "get_pipeline",
     "relay",
 ]
-__all__ += emitters.__all__
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    # An emitter has the signature of its declaration.
+    from topi_ext.compute import *  # noqa: F403
+else:
+    __all__ += sorted(OPERATORS)
 
     def __getattr__(name: str) -> Any:
         if name in OPERATORS:
-            return emitters.registered_emitter(OPERATORS[name])
+            return emitters.emitter(OPERATORS[name])
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *OPERATORS})

@@ -1,8 +1,9 @@
-"""For each operator, the function that adds it to a Relax function."""
+"""Under each registered operator's name, the function that adds it to a Relax function."""
 
+import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import TYPE_CHECKING, Any
 
 from tvm import relax
 from tvm.relax.frontend import nn
@@ -12,8 +13,6 @@ from topi_ext.core.operator import OPERATORS, Operator
 from topi_ext.relax.emit import emit
 from topi_ext.runtime import _compat
 
-Arguments = ParamSpec("Arguments")
-
 _DOC = """Add `topi_ext.{name}` to the Relax function that is being built.
 
 It takes that function's arguments, less `out`, with Relax expressions or `nn.Tensor`s for arrays,
@@ -22,23 +21,21 @@ is not finite, or whose image index is outside the batch, is not an error in a m
 """
 
 
-def emitter(declaration: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
-    """The emitter that takes the arguments of a function of `topi_ext.compute`."""
-    return _emitter(OPERATORS[declaration.__name__], inspect.signature(declaration))
-
-
-def registered_emitter(kind: type[Operator]) -> Callable[..., Any]:
-    """For an operator with no such function: its tensors, and then its settings."""
+def _signature(kind: type[Operator]) -> inspect.Signature:
+    """That of its function in `topi_ext.compute`, or else its tensors and then its settings."""
+    if inspect.isfunction(declaration := getattr(compute, kind.name, None)):
+        return inspect.signature(declaration)
     tensors = next(kind.variants()).inputs[: kind.tensor_arguments]
     parameters = [
         *(inspect.Parameter(x.name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for x in tensors),
         *inspect.signature(kind).parameters.values(),
     ]
-    return _emitter(kind, inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
 
 
-def _emitter(kind: type[Operator], signature: inspect.Signature) -> Callable[..., Any]:
-    name = kind.name
+@functools.cache
+def emitter(kind: type[Operator]) -> Callable[..., Any]:
+    name, signature = kind.name, _signature(kind)
 
     def add(*arguments: Any, **keywords: Any) -> Any:
         bound = signature.bind(*arguments, **keywords)
@@ -61,64 +58,12 @@ def _emitter(kind: type[Operator], signature: inspect.Signature) -> Callable[...
     return add
 
 
-batched_nms = emitter(compute.batched_nms)
-box_iou_rotated = emitter(compute.box_iou_rotated)
-crop_and_resize = emitter(compute.crop_and_resize)
-deform_conv2d = emitter(compute.deform_conv2d)
-deform_conv2d_grad = emitter(compute.deform_conv2d_grad)
-deformable_attention = emitter(compute.deformable_attention)
-deformable_attention_grad = emitter(compute.deformable_attention_grad)
-grid_sample = emitter(compute.grid_sample)
-grid_sample_grad = emitter(compute.grid_sample_grad)
-multiclass_nms = emitter(compute.multiclass_nms)
-multiscale_roi_align = emitter(compute.multiscale_roi_align)
-multiscale_roi_align_grad = emitter(compute.multiscale_roi_align_grad)
-nms = emitter(compute.nms)
-nms_rotated = emitter(compute.nms_rotated)
-paste_masks = emitter(compute.paste_masks)
-proposal = emitter(compute.proposal)
-ps_roi_align = emitter(compute.ps_roi_align)
-ps_roi_align_grad = emitter(compute.ps_roi_align_grad)
-ps_roi_pool = emitter(compute.ps_roi_pool)
-ps_roi_pool_grad = emitter(compute.ps_roi_pool_grad)
-quantized_roi_align = emitter(compute.quantized_roi_align)
-reorg = emitter(compute.reorg)
-reorg_grad = emitter(compute.reorg_grad)
-roi_align = emitter(compute.roi_align)
-roi_align_grad = emitter(compute.roi_align_grad)
-roi_align_rotated = emitter(compute.roi_align_rotated)
-roi_align_rotated_grad = emitter(compute.roi_align_rotated_grad)
-roi_pool = emitter(compute.roi_pool)
-roi_pool_grad = emitter(compute.roi_pool_grad)
+if TYPE_CHECKING:
+    # An emitter has the signature of its declaration.
+    from topi_ext.compute import *  # noqa: F403
+else:
 
-__all__ = [
-    "batched_nms",
-    "box_iou_rotated",
-    "crop_and_resize",
-    "deform_conv2d",
-    "deform_conv2d_grad",
-    "deformable_attention",
-    "deformable_attention_grad",
-    "grid_sample",
-    "grid_sample_grad",
-    "multiclass_nms",
-    "multiscale_roi_align",
-    "multiscale_roi_align_grad",
-    "nms",
-    "nms_rotated",
-    "paste_masks",
-    "proposal",
-    "ps_roi_align",
-    "ps_roi_align_grad",
-    "ps_roi_pool",
-    "ps_roi_pool_grad",
-    "quantized_roi_align",
-    "reorg",
-    "reorg_grad",
-    "roi_align",
-    "roi_align_grad",
-    "roi_align_rotated",
-    "roi_align_rotated_grad",
-    "roi_pool",
-    "roi_pool_grad",
-]
+    def __getattr__(name: str) -> Any:
+        if name in OPERATORS:
+            return emitter(OPERATORS[name])
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Choosing a schedule by target and operator."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -8,6 +9,8 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.target import Target
 
+from topi_ext.compute.sampling.gradient import Gradient
+from topi_ext.core.operator import OPERATORS
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.rule import Rule
 
@@ -15,6 +18,7 @@ _FOLDERS = {"llvm": "cpu", "cuda": "cuda"}
 
 Function: TypeAlias = tirx.PrimFunc | tvm.IRModule
 TargetLike: TypeAlias = Target | str | dict[str, Any]
+Scheduler: TypeAlias = Callable[[Function, TargetLike], s_tir.Schedule]
 
 
 def rule_for(kernel: Kernel, target: Target) -> Rule:
@@ -40,8 +44,18 @@ def schedule(func: Function, target: TargetLike) -> s_tir.Schedule:
     return s_tir.Schedule(scheduled(Kernel.of(func), Target(target)))
 
 
-def schedule_only(operator: str, kind: str) -> Callable[[Function, TargetLike], s_tir.Schedule]:
-    """`schedule`, for one operator on one kind of target."""
+def schedule_names() -> list[str]:
+    """What each target's package offers. A gradient has no schedule under its own name."""
+    forward = (name for name, kind in OPERATORS.items() if not issubclass(kind, Gradient))
+    return sorted(f"schedule_{name}" for name in forward)
+
+
+@functools.cache
+def named_schedule(name: str, kind: str) -> Scheduler:
+    """`schedule`, for the one operator in `name` on one kind of target."""
+    if name not in schedule_names():
+        raise AttributeError(f"module '{__package__}.{_FOLDERS[kind]}' has no attribute {name!r}")
+    operator = name.removeprefix("schedule_")
 
     def schedule_operator(func: Function, target: TargetLike) -> s_tir.Schedule:
         given = Kernel.of(func).operator.name, Target(target).kind.name
@@ -49,6 +63,6 @@ def schedule_only(operator: str, kind: str) -> Callable[[Function, TargetLike], 
             raise ValueError(f"this schedules {operator} for {kind}; got {' for '.join(given)}")
         return schedule(func, target)
 
-    schedule_operator.__name__ = schedule_operator.__qualname__ = f"schedule_{operator}"
+    schedule_operator.__name__ = schedule_operator.__qualname__ = name
     schedule_operator.__doc__ = f"Schedule a PrimFunc that holds {operator}, for a {kind} target."
     return schedule_operator

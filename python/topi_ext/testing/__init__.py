@@ -3,27 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from topi_ext.testing import topi_style
 from topi_ext.testing.reference.boxes import awkward_boxes, random_boxes
 from topi_ext.testing.reference.registry import reference
-from topi_ext.testing.topi_style import (
-    ps_roi_align_nchw_python,
-    ps_roi_pool_nchw_python,
-    reorg_python,
-    roi_align_nchw_python,
-    roi_pool_nchw_python,
-)
+from topi_ext.testing.topi_style import *  # noqa: F403
 
-__all__ = [
-    "awkward_boxes",
-    "build_emulated",
-    "ps_roi_align_nchw_python",
-    "ps_roi_pool_nchw_python",
-    "random_boxes",
-    "reference",
-    "reorg_python",
-    "roi_align_nchw_python",
-    "roi_pool_nchw_python",
-]
+__all__ = ["awkward_boxes", "build_emulated", "random_boxes", "reference"]
+__all__ += topi_style.__all__
 
 
 def _find(name: str) -> Any:

@@ -12,6 +12,14 @@ from numpy.typing import ArrayLike
 from topi_ext.testing.reference.geometry import Size
 from topi_ext.testing.reference.registry import reference
 
+__all__ = [
+    "ps_roi_align_nchw_python",
+    "ps_roi_pool_nchw_python",
+    "reorg_python",
+    "roi_align_nchw_python",
+    "roi_pool_nchw_python",
+]
+
 _TVM_MODES: dict[object, str] = {b"avg": "avg", 0: "avg", b"max": "max", 1: "max"}
 
 

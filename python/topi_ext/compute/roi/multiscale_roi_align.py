@@ -180,7 +180,7 @@ def multiscale_roi_align_grad(
     canonical_level: int = 4,
     dialect: str = "torchvision",
     layout: str = "NCHW",
-) -> list[Tensor]:
+) -> Sequence[Tensor]:
     """Declare `topi_ext.multiscale_roi_align_grad` on tensors. It gives one for each map."""
     operator = MultiscaleRoiAlignGrad(
         pooled_size,
