@@ -6,11 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from topi_ext.compute.detection.nms import KEYWORDS, BatchedNms, MulticlassNms, Nms, NmsOperator
+from topi_ext.compute.detection.nms import BatchedNms, MulticlassNms, Nms, NmsOperator
 from topi_ext.compute.detection.proposal import Proposal
 from topi_ext.dialects.editing import cached_until_edited
 from topi_ext.runtime import arrays, contract
 from topi_ext.runtime.call import Array, call, configure
+
+_KEYWORDS = ("score_threshold", "top_k", "max_output", "box_format", "dialect")
 
 
 def nms(
@@ -144,7 +146,7 @@ def _suppress(
 ) -> tuple[Array, Array]:
     if iou_threshold is None:
         raise TypeError("iou_threshold must be a number, got None")
-    operator = configure(kind, iou_threshold, **dict(zip(KEYWORDS, settings, strict=True)))
+    operator = configure(kind, iou_threshold, **dict(zip(_KEYWORDS, settings, strict=True)))
     return call(*at_run_time(cast(NmsOperator, operator), inputs))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, real
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.detection.overlap import Let, with_lets
 from topi_ext.compute.detection.rotated_overlap import (
     check_boxes,
@@ -115,6 +116,7 @@ class BoxIouRotated(Operator):
         yield cls(mode="iof", aligned=True, clockwise=False, dialect="mmcv")
 
 
+@declares(BoxIouRotated)
 def box_iou_rotated(
     boxes1: Tensor,
     boxes2: Tensor,
@@ -125,5 +127,3 @@ def box_iou_rotated(
     dialect: str = "detectron2",
 ) -> Tensor:
     """Declare `topi_ext.box_iou_rotated` on tensors."""
-    operator = BoxIouRotated(mode=mode, aligned=aligned, clockwise=clockwise, dialect=dialect)
-    return operator(boxes1, boxes2)[0]

@@ -13,6 +13,7 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, constants, is_finite
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.detection.overlap import Overlap, UprightOverlap
 from topi_ext.compute.detection.ranking import MAX_CANDIDATES, dropped, score_key
 from topi_ext.compute.detection.steps import FINAL_KEY, each, stepwise
@@ -23,8 +24,6 @@ from topi_ext.core.operator import Operator
 from topi_ext.core.roles import Role, stage
 from topi_ext.core.spec import Input, Spec, Tensor, as_index
 from topi_ext.dialects.tables import NMS
-
-KEYWORDS = ("score_threshold", "top_k", "max_output", "box_format", "dialect")
 
 
 @dataclass(frozen=True)
@@ -293,6 +292,7 @@ def _score_threshold(value: Any) -> float:
     )
 
 
+@declares(Nms)
 def nms(
     boxes: Tensor,
     scores: Tensor,
@@ -305,10 +305,9 @@ def nms(
     dialect: str = "torchvision",
 ) -> tuple[Tensor, ...]:
     """Declare `topi_ext.nms` on tensors. `iou_threshold` may be the tensor `limits`."""
-    settings = score_threshold, top_k, max_output, box_format, dialect
-    return _declare(Nms, (boxes, scores, iou_threshold), settings)
 
 
+@declares(BatchedNms)
 def batched_nms(
     boxes: Tensor,
     scores: Tensor,
@@ -322,10 +321,9 @@ def batched_nms(
     dialect: str = "torchvision",
 ) -> tuple[Tensor, ...]:
     """Declare `topi_ext.batched_nms` on tensors. `iou_threshold` may be the tensor `limits`."""
-    settings = score_threshold, top_k, max_output, box_format, dialect
-    return _declare(BatchedNms, (boxes, scores, idxs, iou_threshold), settings)
 
 
+@declares(MulticlassNms)
 def multiclass_nms(
     boxes: Tensor,
     scores: Tensor,
@@ -338,12 +336,3 @@ def multiclass_nms(
     dialect: str = "onnx",
 ) -> tuple[Tensor, ...]:
     """Declare `topi_ext.multiclass_nms` on tensors. `iou_threshold` may be the tensor `limits`."""
-    settings = score_threshold, top_k, max_output, box_format, dialect
-    return _declare(MulticlassNms, (boxes, scores, iou_threshold), settings)
-
-
-def _declare(
-    kind: type[NmsOperator], arguments: Sequence[Any], settings: Sequence[Any]
-) -> tuple[Tensor, ...]:
-    operator, tensors = kind.bind(arguments, dict(zip(KEYWORDS, settings, strict=True)))
-    return tuple(operator(*tensors))

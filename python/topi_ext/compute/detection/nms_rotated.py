@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.detection.nms import NmsOperator
 from topi_ext.compute.detection.overlap import Overlap
 from topi_ext.compute.detection.rotated_overlap import (
@@ -55,6 +56,7 @@ class NmsRotated(NmsOperator):
         yield cls(0.7, dialect="ultralytics")
 
 
+@declares(NmsRotated)
 def nms_rotated(
     boxes: Tensor,
     scores: Tensor,
@@ -67,8 +69,3 @@ def nms_rotated(
     dialect: str = "detectron2",
 ) -> tuple[Tensor, ...]:
     """Declare `topi_ext.nms_rotated` on tensors. `iou_threshold` may be the tensor `limits`."""
-    limits = {"score_threshold": score_threshold, "top_k": top_k, "max_output": max_output}
-    operator, tensors = NmsRotated.bind(
-        (boxes, scores, iou_threshold), {**limits, "clockwise": clockwise, "dialect": dialect}
-    )
-    return tuple(operator(*tensors))

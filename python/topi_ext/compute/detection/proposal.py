@@ -12,6 +12,7 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp, constants, is_finite, product, real, rounded
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.detection.overlap import UprightOverlap
 from topi_ext.compute.detection.ranking import DROPPED, MAX_CANDIDATES, score_key
 from topi_ext.compute.detection.sweep import MAX_OUTPUT, Sweep
@@ -179,6 +180,7 @@ def _factors(name: str, values: Any) -> tuple[float, ...]:
     return tuple(map(float, values))
 
 
+@declares(Proposal)
 def proposal(
     cls_prob: Tensor,
     bbox_pred: Tensor,
@@ -194,6 +196,3 @@ def proposal(
     dialect: str = "openvino",
 ) -> Tensor:
     """Declare `topi_ext.proposal` on tensors."""
-    sizes = rpn_pre_nms_top_n, rpn_post_nms_top_n, rpn_min_size
-    operator = Proposal(scales, ratios, feature_stride, threshold, *sizes, dialect=dialect)
-    return operator(cls_prob, bbox_pred, im_info)[0]

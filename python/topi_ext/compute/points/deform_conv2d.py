@@ -13,6 +13,7 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp_index, float_bits, rounded, unravel
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.nn import matmul
 from topi_ext.compute.sampling import points, taps
 from topi_ext.compute.sampling.pooling import accumulator
@@ -279,6 +280,7 @@ class DeformConv2d(Operator):
             yield cls((2, 1), (1, 0, 2, 1), (1, 2), has_mask=bool(turn % 2), dialect=name)
 
 
+@declares(DeformConv2d)
 def deform_conv2d(
     data: Tensor,
     offset: Tensor,
@@ -293,6 +295,3 @@ def deform_conv2d(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.deform_conv2d` on tensors."""
-    arguments = data, offset, weight, bias, stride, padding, dilation, mask
-    configured, tensors = DeformConv2d.bind(arguments, {"dialect": dialect, "layout": layout})
-    return configured(*tensors)[0]

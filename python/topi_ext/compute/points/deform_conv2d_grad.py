@@ -9,6 +9,7 @@ from typing import Any
 from tvm import te
 
 from topi_ext.compute.arithmetic import Expr, unravel
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.nn import matmul
 from topi_ext.compute.nn.indexing import ravel
 from topi_ext.compute.points.deform_conv2d import Channels, DeformConv2d
@@ -135,6 +136,7 @@ def _of_bias(incoming: te.Tensor, bias: te.Tensor) -> te.Tensor:
     return _in_dtype_of(bias, element)
 
 
+@declares(DeformConv2dGrad)
 def deform_conv2d_grad(
     grad: Tensor,
     data: Tensor,
@@ -150,6 +152,3 @@ def deform_conv2d_grad(
     layout: str = "NCHW",
 ) -> tuple[Tensor, ...]:
     """Declare `topi_ext.deform_conv2d_grad` on tensors."""
-    arguments = grad, data, offset, weight, bias, stride, padding, dilation, mask
-    operator, tensors = DeformConv2dGrad.bind(arguments, {"dialect": dialect, "layout": layout})
-    return tuple(operator(*tensors))

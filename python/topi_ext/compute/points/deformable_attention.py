@@ -13,6 +13,7 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp, is_finite, product
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling import points as sampling
 from topi_ext.compute.sampling import taps
 from topi_ext.compute.sampling.gradient import PointGradient
@@ -192,6 +193,7 @@ def _level_tables(levels: te.Tensor, pixels: Expr) -> tuple[te.Tensor, te.Tensor
     return stage(Role.PLAIN, (count, 2), side, "level_sides"), starts
 
 
+@declares(DeformableAttention)
 def deformable_attention(
     value: Tensor,
     level_shapes: Tensor,
@@ -202,10 +204,9 @@ def deformable_attention(
     method: str = "default",
 ) -> Tensor:
     """Declare `topi_ext.deformable_attention` on tensors. `level_shapes` is one too."""
-    operator = DeformableAttention(points=points, method=method)
-    return operator(value, level_shapes, locations, weights)[0]
 
 
+@declares(DeformableAttentionGrad)
 def deformable_attention_grad(
     grad: Tensor,
     value: Tensor,
@@ -217,5 +218,3 @@ def deformable_attention_grad(
     method: str = "default",
 ) -> tuple[Tensor, ...]:
     """Declare `topi_ext.deformable_attention_grad` on tensors."""
-    operator = DeformableAttentionGrad(points=points, method=method)
-    return tuple(operator(grad, value, level_shapes, locations, weights))

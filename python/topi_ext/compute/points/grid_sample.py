@@ -11,6 +11,7 @@ from typing import Any
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp, is_finite, product, rounded
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling import points, taps
 from topi_ext.compute.sampling.gradient import PointGradient
 from topi_ext.compute.sampling.pooling import accumulator
@@ -168,6 +169,7 @@ class GridSampleGrad(PointGradient, GridSample):
         yield cls("nearest")
 
 
+@declares(GridSample)
 def grid_sample(
     data: Tensor,
     grid: Tensor,
@@ -179,10 +181,9 @@ def grid_sample(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.grid_sample` on tensors."""
-    operator = GridSample(mode, padding_mode, align_corners, dialect=dialect, layout=layout)
-    return operator(data, grid)[0]
 
 
+@declares(GridSampleGrad)
 def grid_sample_grad(
     grad: Tensor,
     data: Tensor,
@@ -195,5 +196,3 @@ def grid_sample_grad(
     layout: str = "NCHW",
 ) -> tuple[Tensor, ...]:
     """Declare `topi_ext.grid_sample_grad` on tensors."""
-    operator = GridSampleGrad(mode, padding_mode, align_corners, dialect=dialect, layout=layout)
-    return tuple(operator(grad, data, grid))

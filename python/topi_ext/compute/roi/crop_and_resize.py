@@ -12,6 +12,7 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp, is_finite, real
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling.boxes import Boxes
 from topi_ext.compute.sampling.crops import crop_sampling, nearest_sampling, on_map
 from topi_ext.compute.sampling.pooling import Geometry, accumulator, pool
@@ -137,6 +138,7 @@ class CropAndResize(Operator):
         yield cls((1, 14))
 
 
+@declares(CropAndResize)
 def crop_and_resize(
     image: Tensor,
     boxes: Tensor,
@@ -149,5 +151,3 @@ def crop_and_resize(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.crop_and_resize` on tensors."""
-    operator = CropAndResize(crop_size, method, extrapolation_value, dialect=dialect, layout=layout)
-    return operator(image, boxes, box_indices)[0]

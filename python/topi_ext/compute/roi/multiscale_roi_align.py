@@ -12,6 +12,7 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, real, rounded
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling.gradient import RegionGradient
 from topi_ext.compute.sampling.pooling import Geometry
 from topi_ext.compute.sampling.region import RegionOperator
@@ -140,6 +141,7 @@ class MultiscaleRoiAlignGrad(RegionGradient, MultiscaleRoiAlign):
         yield cls((3, 5), (1 / 4, 1 / 8), 2, canonical_size=128)
 
 
+@declares(MultiscaleRoiAlign)
 def multiscale_roi_align(
     features: Sequence[Tensor],
     rois: Tensor,
@@ -154,17 +156,6 @@ def multiscale_roi_align(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.multiscale_roi_align` on tensors."""
-    operator = MultiscaleRoiAlign(
-        pooled_size,
-        spatial_scales,
-        sampling_ratio,
-        aligned,
-        canonical_size=canonical_size,
-        canonical_level=canonical_level,
-        dialect=dialect,
-        layout=layout,
-    )
-    return operator(*features, rois)[0]
 
 
 def multiscale_roi_align_grad(

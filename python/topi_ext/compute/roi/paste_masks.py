@@ -20,6 +20,7 @@ from topi_ext.compute.arithmetic import (
     rounded,
     to_pixel,
 )
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling.pooling import accumulator
 from topi_ext.core import checks
 from topi_ext.core.operator import Operator
@@ -214,6 +215,7 @@ def checked_size(image_size: checks.Size) -> tuple[int, int]:
     return checks.pair("image_size", image_size, MAX_IMAGE_SIDE)
 
 
+@declares(PasteMasks)
 def paste_masks(
     masks: Tensor,
     boxes: Tensor,
@@ -224,5 +226,3 @@ def paste_masks(
     dialect: str = "torchvision",
 ) -> Tensor:
     """Declare `topi_ext.paste_masks` on tensors."""
-    operator = PasteMasks(image_size, padding=padding, threshold=threshold, dialect=dialect)
-    return operator(masks, boxes)[0]

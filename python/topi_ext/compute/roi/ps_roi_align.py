@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tvm import te
 
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling.gradient import RegionGradient
 from topi_ext.compute.sampling.pooling import Geometry, Groups
 from topi_ext.compute.sampling.region import RegionOperator
@@ -56,6 +57,7 @@ class PsRoiAlignGrad(RegionGradient, PsRoiAlign):
         yield cls((3, 4), 0.25, 3)
 
 
+@declares(PsRoiAlign)
 def ps_roi_align(
     data: Tensor,
     rois: Tensor,
@@ -66,9 +68,9 @@ def ps_roi_align(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.ps_roi_align` on tensors."""
-    return PsRoiAlign(pooled_size, spatial_scale, sampling_ratio, layout=layout)(data, rois)[0]
 
 
+@declares(PsRoiAlignGrad)
 def ps_roi_align_grad(
     grad: Tensor,
     data: Tensor,
@@ -80,6 +82,3 @@ def ps_roi_align_grad(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.ps_roi_align_grad` on tensors."""
-    return PsRoiAlignGrad(pooled_size, spatial_scale, sampling_ratio, layout=layout)(
-        grad, data, rois
-    )[0]

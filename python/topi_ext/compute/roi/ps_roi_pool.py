@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from tvm import te
 
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling.crops import crop_parts_sampling
 from topi_ext.compute.sampling.gradient import RegionGradient
 from topi_ext.compute.sampling.pooling import Geometry, Groups
@@ -72,6 +73,7 @@ class PsRoiPoolGrad(RegionGradient, PsRoiPool):
         yield cls((3, 4), 0.25)
 
 
+@declares(PsRoiPool)
 def ps_roi_pool(
     data: Tensor,
     rois: Tensor,
@@ -84,17 +86,9 @@ def ps_roi_pool(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.ps_roi_pool` on tensors."""
-    operator = PsRoiPool(
-        pooled_size,
-        spatial_scale,
-        mode=mode,
-        spatial_bins=spatial_bins,
-        dialect=dialect,
-        layout=layout,
-    )
-    return operator(data, rois)[0]
 
 
+@declares(PsRoiPoolGrad)
 def ps_roi_pool_grad(
     grad: Tensor,
     data: Tensor,
@@ -108,12 +102,3 @@ def ps_roi_pool_grad(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.ps_roi_pool_grad` on tensors."""
-    operator = PsRoiPoolGrad(
-        pooled_size,
-        spatial_scale,
-        mode=mode,
-        spatial_bins=spatial_bins,
-        dialect=dialect,
-        layout=layout,
-    )
-    return operator(grad, data, rois)[0]

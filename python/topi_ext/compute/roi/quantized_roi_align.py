@@ -10,6 +10,7 @@ import numpy as np
 from tvm import te
 
 from topi_ext.compute.arithmetic import Expr, clamp, real
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.roi.roi_align import RoiAlign
 from topi_ext.compute.sampling.pooling import Geometry
 from topi_ext.compute.sampling.region import RegionOperator
@@ -70,6 +71,7 @@ class QuantizedRoiAlign(RegionOperator):
         yield cls((3, 5), 0.25, -1, False, zero_point=7)
 
 
+@declares(QuantizedRoiAlign)
 def quantized_roi_align(
     data: Tensor,
     rois: Tensor,
@@ -82,5 +84,3 @@ def quantized_roi_align(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.quantized_roi_align` on tensors."""
-    settings = pooled_size, spatial_scale, sampling_ratio, aligned
-    return QuantizedRoiAlign(*settings, zero_point=zero_point, layout=layout)(data, rois)[0]

@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from tvm import te
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling.gradient import Gradient
 from topi_ext.core import checks
 from topi_ext.core.operator import Operator
@@ -141,13 +142,13 @@ class ReorgGrad(Gradient, Reorg):
         yield cls(2)
 
 
+@declares(Reorg)
 def reorg(data: Tensor, stride: int, *, dialect: str = "darknet", layout: str = "NCHW") -> Tensor:
     """Declare `topi_ext.reorg` on tensors."""
-    return Reorg(stride, dialect=dialect, layout=layout)(data)[0]
 
 
+@declares(ReorgGrad)
 def reorg_grad(
     grad: Tensor, data: Tensor, stride: int, *, dialect: str = "darknet", layout: str = "NCHW"
 ) -> Tensor:
     """Declare `topi_ext.reorg_grad` on tensors."""
-    return ReorgGrad(stride, dialect=dialect, layout=layout)(grad, data)[0]

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from tvm import te
 
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling.gradient import RegionGradient
 from topi_ext.compute.sampling.pooling import Geometry, Reducer
 from topi_ext.compute.sampling.region import RegionOperator
@@ -80,6 +81,7 @@ class RoiAlignGrad(RegionGradient, RoiAlign):
         yield cls((3, 5), 0.25, -1, False)
 
 
+@declares(RoiAlign)
 def roi_align(
     data: Tensor,
     rois: Tensor,
@@ -93,18 +95,9 @@ def roi_align(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.roi_align` on tensors."""
-    operator = RoiAlign(
-        pooled_size,
-        spatial_scale,
-        sampling_ratio,
-        aligned,
-        mode=mode,
-        dialect=dialect,
-        layout=layout,
-    )
-    return operator(data, rois)[0]
 
 
+@declares(RoiAlignGrad)
 def roi_align_grad(
     grad: Tensor,
     data: Tensor,
@@ -119,13 +112,3 @@ def roi_align_grad(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.roi_align_grad` on tensors."""
-    operator = RoiAlignGrad(
-        pooled_size,
-        spatial_scale,
-        sampling_ratio,
-        aligned,
-        mode=mode,
-        dialect=dialect,
-        layout=layout,
-    )
-    return operator(grad, data, rois)[0]

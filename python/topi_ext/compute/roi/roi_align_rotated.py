@@ -10,6 +10,7 @@ from typing import Any
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp, is_finite, product, real, rounded, to_pixel
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling import points, taps
 from topi_ext.compute.sampling.gradient import RegionGradient
 from topi_ext.compute.sampling.region import RegionOperator
@@ -202,6 +203,7 @@ class RoiAlignRotatedGrad(RegionGradient, RoiAlignRotated):
         yield cls((3, 5), 0.25, -1, aligned=False, dialect="mmcv")
 
 
+@declares(RoiAlignRotated)
 def roi_align_rotated(
     data: Tensor,
     rois: Tensor,
@@ -215,15 +217,9 @@ def roi_align_rotated(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.roi_align_rotated` on tensors."""
-    options: Any = {
-        "aligned": aligned,
-        "clockwise": clockwise,
-        "dialect": dialect,
-        "layout": layout,
-    }
-    return RoiAlignRotated(pooled_size, spatial_scale, sampling_ratio, **options)(data, rois)[0]
 
 
+@declares(RoiAlignRotatedGrad)
 def roi_align_rotated_grad(
     grad: Tensor,
     data: Tensor,
@@ -238,11 +234,3 @@ def roi_align_rotated_grad(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.roi_align_rotated_grad` on tensors."""
-    options: Any = {
-        "aligned": aligned,
-        "clockwise": clockwise,
-        "dialect": dialect,
-        "layout": layout,
-    }
-    operator = RoiAlignRotatedGrad(pooled_size, spatial_scale, sampling_ratio, **options)
-    return operator(grad, data, rois)[0]

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from tvm import te
 
+from topi_ext.compute.declaration import declares
 from topi_ext.compute.sampling.crops import crop_sampling
 from topi_ext.compute.sampling.gradient import RegionGradient
 from topi_ext.compute.sampling.pooling import Geometry
@@ -65,6 +66,7 @@ class RoiPoolGrad(RegionGradient, RoiPool):
         yield cls((7, 3), 0.25)
 
 
+@declares(RoiPool)
 def roi_pool(
     data: Tensor,
     rois: Tensor,
@@ -76,10 +78,9 @@ def roi_pool(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.roi_pool` on tensors."""
-    operator = RoiPool(pooled_size, spatial_scale, mode=mode, dialect=dialect, layout=layout)
-    return operator(data, rois)[0]
 
 
+@declares(RoiPoolGrad)
 def roi_pool_grad(
     grad: Tensor,
     data: Tensor,
@@ -92,5 +93,3 @@ def roi_pool_grad(
     layout: str = "NCHW",
 ) -> Tensor:
     """Declare `topi_ext.roi_pool_grad` on tensors."""
-    operator = RoiPoolGrad(pooled_size, spatial_scale, mode=mode, dialect=dialect, layout=layout)
-    return operator(grad, data, rois)[0]
