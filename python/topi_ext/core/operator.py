@@ -39,6 +39,8 @@ class Operator:
     pattern: ClassVar[str]
     #: How many of the arguments are tensors.
     tensor_arguments: ClassVar[int] = 1
+    #: Whether a model runs it in NHWC where the layers on both sides of it are channels-last.
+    prefers_channels_last: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -64,6 +66,21 @@ class Operator:
     def example_specs(self, channels: int) -> tuple[Spec, ...]:
         """Small inputs, in a shape that gives or grows with `channels` output channels."""
         raise NotImplementedError
+
+    def box_frame(self, *inputs: Spec) -> tuple[int, int] | None:
+        """The height and width of the image in the units of its `boxes`, if the shapes tell.
+
+        Tests and tuning make up boxes to fit. (1, 1) says that they are fractions.
+        """
+        return None
+
+    def settings_as_inputs(self, on_gpu: bool, *dtypes: str) -> tuple[Operator, list[np.ndarray]]:
+        """The form that a call on arrays compiles, and the arrays that it takes after the others.
+
+        A setting that changes from call to call becomes an input, so that one kernel serves all.
+        `dtypes` are those of the inputs that have `keeps_float64`.
+        """
+        return self, []
 
     def check_values(self, *arrays: np.ndarray) -> None:
         """Raise for values that a kernel would answer with zeros. Run on CPU arrays only."""

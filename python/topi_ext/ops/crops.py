@@ -1,13 +1,7 @@
 """The array functions that resize boxes out of an image, and masks into one."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import cast
-
-import numpy as np
-
 from topi_ext.compute.roi.crop_and_resize import CropAndResize
-from topi_ext.compute.roi.paste_masks import PasteMasks, checked_size
+from topi_ext.compute.roi.paste_masks import PasteMasks, canvas_for
 from topi_ext.core.checks import Size
 from topi_ext.runtime.call import Array, call, configure
 
@@ -78,12 +72,6 @@ def paste_masks(
     >>> paste_masks(np.ones((1, 2, 2)), [[1, 0, 3, 1]], (1, 4), dialect="detectron2").tolist()
     [[[False, True, True, False]]]
     """
-    canvas = np.empty((0, *checked_size(image_size)), np.float32)
+    canvas = canvas_for(image_size)
     operator = configure(PasteMasks, None, padding=padding, threshold=threshold, dialect=dialect)
     return call(operator, (masks, boxes, canvas), out)
-
-
-def at_any_size(operator: PasteMasks, inputs: Sequence[Array]) -> tuple[PasteMasks, list[Array]]:
-    """The same call as `paste_masks` makes it, so that one kernel serves every image."""
-    canvas = np.empty((0, *cast("tuple[int, int]", operator.image_size)), np.float32)
-    return dataclasses.replace(operator, image_size=None), [*inputs, canvas]

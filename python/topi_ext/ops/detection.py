@@ -1,16 +1,11 @@
 """The array functions that choose among boxes."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any, cast
-
-import numpy as np
+from typing import Any
 
 from topi_ext.compute.detection.nms import BatchedNms, MulticlassNms, Nms, NmsOperator
 from topi_ext.compute.detection.proposal import Proposal
-from topi_ext.dialects.editing import cached_until_edited
-from topi_ext.runtime import arrays, contract
-from topi_ext.runtime.call import Array, call, configure
+from topi_ext.runtime.call import Array, at_run_time, call, configure
 
 _KEYWORDS = ("score_threshold", "top_k", "max_output", "box_format", "dialect")
 
@@ -147,19 +142,4 @@ def _suppress(
     if iou_threshold is None:
         raise TypeError("iou_threshold must be a number, got None")
     operator = configure(kind, iou_threshold, **dict(zip(_KEYWORDS, settings, strict=True)))
-    return call(*at_run_time(cast(NmsOperator, operator), inputs))
-
-
-def at_run_time(operator: NmsOperator, inputs: Sequence[Array]) -> tuple[NmsOperator, list[Array]]:
-    """The same call with its thresholds as an input, so that one kernel serves them all."""
-    dtypes = map(contract.number_dtype, operator.inputs, inputs[:2])
-    general, limits = with_limits(operator, not all(map(arrays.on_cpu, inputs)), *dtypes)
-    return general, [*inputs, limits]
-
-
-@cached_until_edited()
-def with_limits(
-    operator: NmsOperator, on_gpu: bool, boxes_dtype: str, scores_dtype: str
-) -> tuple[NmsOperator, np.ndarray]:
-    general = dataclasses.replace(operator, iou_threshold=None, score_threshold=None)
-    return general, operator.limits(boxes_dtype, scores_dtype, on_gpu=on_gpu)
+    return call(*at_run_time(operator, inputs))

@@ -1,14 +1,11 @@
 """The array functions on rotated boxes, each of which is cx, cy, width, height and an angle."""
 
-from typing import cast
-
 from topi_ext.compute.detection.box_iou_rotated import BoxIouRotated
 from topi_ext.compute.detection.nms_rotated import NmsRotated
 from topi_ext.compute.roi.roi_align_rotated import RoiAlignRotated, RoiAlignRotatedGrad
 from topi_ext.core import checks
 from topi_ext.core.checks import Size
-from topi_ext.ops.detection import at_run_time
-from topi_ext.runtime.call import Array, call, configure
+from topi_ext.runtime.call import Array, at_run_time, call, configure
 
 
 def roi_align_rotated(
@@ -127,4 +124,4 @@ def nms_rotated(
     checks.number("iou_threshold", iou_threshold)
     limits = {"score_threshold": score_threshold, "top_k": top_k, "max_output": max_output}
     operator = configure(NmsRotated, iou_threshold, **limits, clockwise=clockwise, dialect=dialect)
-    return call(*at_run_time(cast(NmsRotated, operator), (boxes, scores)))
+    return call(*at_run_time(operator, (boxes, scores)))

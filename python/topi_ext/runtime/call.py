@@ -5,7 +5,7 @@ from typing import Any
 
 from topi_ext.core.operator import Operator
 from topi_ext.dialects.editing import cached_until_edited
-from topi_ext.runtime import arrays, cpu, cuda
+from topi_ext.runtime import arrays, contract, cpu, cuda
 
 #: NumPy, torch, TVM, or anything else with DLPack.
 Array = Any
@@ -36,11 +36,26 @@ def call(operator: Operator, inputs: Sequence[Any], out: Any = None) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def at_run_time(operator: Operator, inputs: Sequence[Any]) -> tuple[Operator, list[Any]]:
+    """The same call in the form that is compiled, as `Operator.settings_as_inputs` gives it."""
+    pairs = zip(operator.inputs, inputs, strict=False)
+    dtypes = [contract.number_dtype(expected, x) for expected, x in pairs if expected.keeps_float64]
+    general, settings = settings_as_inputs(operator, not all(map(arrays.on_cpu, inputs)), *dtypes)
+    return general, [*inputs, *settings]
+
+
+@cached_until_edited()
+def settings_as_inputs(
+    operator: Operator, on_gpu: bool, *dtypes: str
+) -> tuple[Operator, list[Any]]:
+    return operator.settings_as_inputs(on_gpu, *dtypes)
+
+
 def array_function(kind: type[Operator]) -> Callable[..., Array]:
     """For an operator with no function in `topi_ext.ops`: its tensors, and then its settings."""
 
     def run(*arguments: Any, out: Array = None, **keywords: Any) -> Array:
-        return call(*kind.bind(arguments, keywords), out)
+        return call(*at_run_time(*kind.bind(arguments, keywords)), out)
 
     run.__name__, run.__doc__ = kind.name, kind.__doc__
     return run

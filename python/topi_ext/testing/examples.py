@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from topi_ext.compute.sampling.gradient import Gradient
 from topi_ext.dialects.tables import ROI_ALIGN_ROTATED, ROTATED_OVERLAP
 from topi_ext.testing.reference.boxes import awkward_boxes, turned
 from topi_ext.testing.reference.registry import right_answer
@@ -27,20 +28,29 @@ _COORDINATES = {
     "offset": (-4, 4, 0.5),
 }
 
+#: The image for which boxes in fractions are made.
+_IMAGE = (21, 37)
+
 
 def example_arrays(operator: Any, channels: int, dtype: str = "float32") -> list[np.ndarray]:
-    """Small, awkward inputs for an instance of `compute.operator.Operator`."""
+    """Small, awkward inputs for an instance of `core.operator.Operator`."""
     random = np.random.default_rng(channels)
-    if operator.name.endswith("_grad"):
+    if isinstance(operator, Gradient):
         inputs = example_arrays(operator.forward, channels, dtype)
         (result,) = right_answer(operator.forward, inputs)
         return [random.standard_normal(result.shape).astype(dtype), *inputs]
-    if operator.name in ("crop_and_resize", "paste_masks"):
-        return _crop_arrays(operator, random, channels, dtype)
+    specs = operator.example_specs(channels)
+    frame = operator.box_frame(*specs)
     arrays: list[np.ndarray] = []
-    for expected, spec in zip(operator.inputs, operator.example_specs(channels), strict=True):
+    for expected, spec in zip(operator.inputs, specs, strict=True):
         if expected.name == "rois":
             arrays.append(_example_rois(operator, arrays[0]))
+        elif expected.name == "boxes" and frame:
+            arrays.append(_framed_boxes(frame))
+        elif expected.name == "box_indices":
+            arrays.append(awkward_boxes(*_IMAGE, 1.0, images=len(arrays[0]))[:, 0].astype("int64"))
+        elif expected.name == "masks":
+            arrays.append(random.uniform(size=spec.shape).astype(dtype))
         elif expected.name.startswith("boxes") and spec.shape[-1] == 5:
             arrays.append(_rotated_boxes(operator, random, spec.shape[0]))
         elif spec.dtype == "uint8":
@@ -66,23 +76,19 @@ def _example_rois(operator: Any, data: np.ndarray) -> np.ndarray:
         full = 360 if ROI_ALIGN_ROTATED[operator.dialect].degrees else 2 * np.pi
         return turned(rois, np.array([0, 0.07, 0.25, -0.36, 0.5, 1.2, -0.125]) * full)
     if getattr(operator, "mode", None) == "bilinear":
-        # These modes take fractions of the map, and only ps_roi_pool scales them.
+        # These modes take fractions of the map.
         rois[:, 1:] /= np.array([width, height, width, height], "float32")
-        rois[:, 1:] *= operator.scales[0] if operator.name == "roi_pool" else 1
+    if not operator.scales_boxes:
+        rois[:, 1:] *= operator.scales[0]
     return rois
 
 
-def _crop_arrays(
-    operator: Any, random: np.random.Generator, channels: int, dtype: str
-) -> list[np.ndarray]:
-    first, _, *last = operator.example_specs(channels)
-    rois = awkward_boxes(21, 37, 1.0, images=2)
-    if operator.name == "paste_masks":
-        masks = random.uniform(size=first.shape).astype(dtype)
-        return [masks, rois[:, 1:].copy(), *(np.empty(*canvas) for canvas in last)]
-    boxes = rois[:, [2, 1, 4, 3]] / np.array([20, 36, 20, 36], "float32")
-    image = random.standard_normal(first.shape).astype(dtype)
-    return [image, np.ascontiguousarray(boxes), rois[:, 0].astype("int64")]
+def _framed_boxes(frame: tuple[int, int]) -> np.ndarray:
+    """In pixels. In a frame of one pixel they are TensorFlow's fractions, with y first."""
+    if frame != (1, 1):
+        return awkward_boxes(*frame, 1.0)[:, 1:].copy()
+    last_pixel = np.array(_IMAGE * 2, "float32") - 1
+    return np.ascontiguousarray(awkward_boxes(*_IMAGE, 1.0)[:, [2, 1, 4, 3]] / last_pixel)
 
 
 def _rotated_boxes(operator: Any, random: np.random.Generator, count: int) -> np.ndarray:

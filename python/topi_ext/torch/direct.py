@@ -19,8 +19,8 @@ from topi_ext.compute.detection.nms import BatchedNms, Nms
 from topi_ext.core.operator import OPERATORS
 from topi_ext.core.spec import Spec
 from topi_ext.dialects.editing import cached_until_edited
-from topi_ext.ops.detection import with_limits
 from topi_ext.runtime import build, host, memory, threads
+from topi_ext.runtime.call import settings_as_inputs
 from topi_ext.runtime.validation import validator
 from topi_ext.torch.library import SETTINGS
 
@@ -122,7 +122,7 @@ def _suppressor(threshold: float, dialect: str, *dtypes: Any) -> tuple[Any, Any,
         return None
     names = [_WIDE[dtype] for dtype in dtypes[:2]]
     kind = BatchedNms if dtypes[2:] else Nms
-    operator, limits = with_limits(kind(threshold, dialect=dialect), False, *names)
+    operator, (limits,) = settings_as_inputs(kind(threshold, dialect=dialect), False, *names)
     lists = [Spec((0, 4), names[0]), Spec((0,), names[1]), Spec((0,), "int64")][: len(dtypes)]
     built = build.cached_kernel(operator, (*lists, Spec.of(limits)), host.cpu_target(), None)
     return validator((2, names[0]), (1, names[1])), built.function, tvm.runtime.tensor(limits)

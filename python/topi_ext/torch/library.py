@@ -83,13 +83,14 @@ def region_gradient(
 def _gradient_shapes(
     grad: Tensor, maps: list[Tensor], rois: Tensor, operator: str, channels_last: bool
 ) -> list[Tensor]:
-    sensitive = _gradient(operator, (1, 1)).groups is not None
+    sensitive = _gradient(operator, (1, 1)).position_sensitive
     channels = grad.shape[1] * (grad.shape[2] * grad.shape[3] if sensitive else 1)
     return [empty(grad, (m.shape[0], channels, *m.shape[2:]), channels_last) for m in maps]
 
 
 def _define(name: str, settings: dict[str, str]) -> None:
     several = "spatial_scales" in settings
+    sensitive = cast("type[RegionOperator]", OPERATORS[name]).position_sensitive
 
     @as_torchvisions
     def bind(features: Any, values: Sequence[Any]) -> tuple[RegionOperator, list[Tensor]]:
@@ -103,7 +104,7 @@ def _define(name: str, settings: dict[str, str]) -> None:
 
     def shape(features: Any, rois: Tensor, bins: Sequence[Any], *_: Any) -> Tensor:
         data = features[0] if several else features
-        channels = data.shape[1] // (bins[0] * bins[1] if name.startswith("ps_") else 1)
+        channels = data.shape[1] // (bins[0] * bins[1] if sensitive else 1)
         return empty(data, (rois.shape[0], channels, *bins), is_channels_last(data))
 
     def remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:

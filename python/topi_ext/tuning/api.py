@@ -5,12 +5,10 @@ from typing import Any
 
 import tvm
 
-from topi_ext.compute.detection.nms import NmsOperator
-from topi_ext.compute.roi.paste_masks import PasteMasks
 from topi_ext.core import checks
 from topi_ext.core.operator import OPERATORS, Operator
-from topi_ext.ops import crops, detection
 from topi_ext.runtime import arrays, cpu
+from topi_ext.runtime.call import at_run_time
 from topi_ext.runtime.database import Folder
 from topi_ext.schedules.dispatch import TargetLike
 from topi_ext.tuning import problems, tasks
@@ -63,10 +61,7 @@ def tune_operator(operator: Operator, inputs: Sequence[Any], session: Session) -
     operator.check_count(inputs)
     if not all(map(arrays.on_cpu, inputs)):
         raise TypeError("tuning takes CPU arrays, and copies them to the target's device itself")
-    if isinstance(operator, NmsOperator) and operator.iou_threshold is not None:
-        operator, inputs = detection.at_run_time(operator, inputs)
-    if isinstance(operator, PasteMasks) and operator.image_size:
-        operator, inputs = crops.at_any_size(operator, inputs)
+    operator, inputs = at_run_time(operator, inputs)
     return Result(session.run([tasks.array_task(*cpu.as_kernel_sees(operator, inputs))]), {})
 
 

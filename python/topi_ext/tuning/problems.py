@@ -119,8 +119,9 @@ def realistic_arrays(
             array[...] = _levels(spec.shape[0], specs[names.index("value")].shape[1])
         elif spec.dtype in ("uint8", "int8"):
             array[...] = random.integers(128, size=spec.shape)
-        elif expected.name == "boxes" and operator.name in ("crop_and_resize", "paste_masks"):
-            array[...] = _fitted_corners(operator, specs)
+        elif expected.name == "boxes" and (frame := operator.box_frame(*specs)):
+            size = min(frame) / 25, min(frame) / 1.5
+            array[...] = random_boxes(spec.shape[0], frame, size=size)[:, 1:]
         elif expected.name == "box_indices":
             array[...] = random.integers(max(specs[0].shape[0], 1), size=spec.shape)
         elif expected.name in _DETECTION_INPUTS:
@@ -140,18 +141,11 @@ def _rois(operator: Any, specs: Sequence[Spec]) -> np.ndarray:
     size = _BOX_SIZE[0], _BOX_SIZE[1] * max(finest / coarsest, 1)
     rois = random_boxes(count, (height, width), images=images, size=size)
     if getattr(operator, "mode", None) == "bilinear":
-        # These modes take fractions of the map, and only ps_roi_pool scales them.
+        # These modes take fractions of the map.
         rois[:, 1:] /= np.array([width, height, width, height], "float32")
-        finest = 1 if operator.name.startswith("roi_pool") else finest
-    rois[:, 1:] /= finest
+    if operator.scales_boxes:
+        rois[:, 1:] /= finest
     return rois
-
-
-def _fitted_corners(operator: Operator, specs: Sequence[Spec]) -> np.ndarray:
-    """Fractions of the image to crop, or pixels of the image to paste into."""
-    size = operator.outputs(*specs)[0].shape[1:] if operator.name == "paste_masks" else (1, 1)
-    side = min(size)
-    return random_boxes(specs[1].shape[0], size, size=(side / 25, side / 1.5))[:, 1:]
 
 
 def _levels(count: int, pixels: int) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -97,6 +98,12 @@ class NmsOperator(Operator):
         floor = math.nan if self.score_threshold is None else self.score_threshold
         limits = [threshold, np.dtype(scores_dtype).type(floor), math.inf]
         return np.array(limits, np.result_type(boxes_dtype, scores_dtype))
+
+    def settings_as_inputs(self, on_gpu: bool, *dtypes: str) -> tuple[Operator, list[np.ndarray]]:
+        if self.iou_threshold is None:
+            return self, []
+        general = dataclasses.replace(self, iou_threshold=None, score_threshold=None)
+        return general, [self.limits(*dtypes, on_gpu=on_gpu)]
 
     def check_shapes(self, inputs: Sequence[Spec]) -> dict[str, Any]:
         """The extents, by the names in `self.inputs`."""

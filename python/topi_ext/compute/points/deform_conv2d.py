@@ -60,6 +60,7 @@ class DeformConv2d(Operator):
     name = "deform_conv2d"
     pattern = "stagewise"
     tensor_arguments = 3
+    prefers_channels_last = True
 
     stride: checks.Size = 1
     padding: checks.Size = 0

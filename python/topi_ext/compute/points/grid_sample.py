@@ -32,6 +32,7 @@ class GridSample(Operator):
     name = "grid_sample"
     pattern = "points"
     tensor_arguments = 2
+    prefers_channels_last = True
 
     mode: str = "bilinear"
     padding_mode: str = "zeros"

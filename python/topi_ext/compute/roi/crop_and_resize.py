@@ -33,6 +33,7 @@ class CropAndResize(Operator):
     name = "crop_and_resize"
     pattern = "pooling"
     tensor_arguments = 3
+    prefers_channels_last = True
 
     crop_size: checks.Size
     method: str = "bilinear"
@@ -125,6 +126,9 @@ class CropAndResize(Operator):
 
     def work(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
         return 4 * math.prod(outputs[0].shape)
+
+    def box_frame(self, *inputs: Spec) -> tuple[int, int]:
+        return 1, 1
 
     def example_specs(self, channels: int) -> tuple[Spec, ...]:
         image = Spec(checks.to_layout((2, channels, 21, 37), self.layout), "float32")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -65,7 +66,7 @@ class PasteMasks(Operator):
         padding = rules.padding if self.padding is None else self.padding
         threshold = rules.threshold if self.threshold is None else self.threshold
         self._normalise(
-            image_size=None if self.image_size is None else checked_size(self.image_size),
+            image_size=None if self.image_size is None else _checked_size(self.image_size),
             padding=checks.integer("padding", padding, 0, MAX_PADDING),
             threshold=None if threshold is None else checks.number("threshold", threshold),
         )
@@ -191,6 +192,14 @@ class PasteMasks(Operator):
     def keywords(self, inputs: Sequence[Any]) -> dict[str, Any]:
         return {**self.settings(), "image_size": self.image_size or inputs[2].shape[1:]}
 
+    def settings_as_inputs(self, on_gpu: bool, *dtypes: str) -> tuple[Operator, list[np.ndarray]]:
+        if self.image_size is None:
+            return self, []
+        return dataclasses.replace(self, image_size=None), [canvas_for(self.image_size)]
+
+    def box_frame(self, *inputs: Spec) -> tuple[int, int]:
+        return self.outputs(*inputs)[0].shape[1:]
+
     def check_values(self, *arrays: np.ndarray) -> None:
         checks.refuse("boxes", "must be finite", arrays[1], ~np.isfinite(arrays[1]), rows=True)
 
@@ -211,8 +220,12 @@ def _corner(value: Expr) -> Expr:
     return tirx.Select(is_finite(value), clamp(value, real(-_REACH), real(_REACH)), real(0))
 
 
-def checked_size(image_size: checks.Size) -> tuple[int, int]:
+def _checked_size(image_size: checks.Size) -> tuple[int, int]:
     return checks.pair("image_size", image_size, MAX_IMAGE_SIDE)
+
+
+def canvas_for(image_size: checks.Size) -> np.ndarray:
+    return np.empty((0, *_checked_size(image_size)), np.float32)
 
 
 @declares(PasteMasks)

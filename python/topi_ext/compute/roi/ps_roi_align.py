@@ -20,6 +20,7 @@ from topi_ext.dialects.tables import ROI_ALIGN
 @dataclass(frozen=True)
 class PsRoiAlign(RegionOperator):
     name = "ps_roi_align"
+    position_sensitive = True
 
     spatial_scale: float = 1.0
     sampling_ratio: int = -1

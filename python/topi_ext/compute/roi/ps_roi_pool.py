@@ -21,6 +21,7 @@ from topi_ext.dialects.tables import PS_ROI_POOL
 @dataclass(frozen=True)
 class PsRoiPool(RegionOperator):
     name = "ps_roi_pool"
+    position_sensitive = True
 
     spatial_scale: float = 1.0
     _: KW_ONLY

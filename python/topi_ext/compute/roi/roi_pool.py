@@ -34,6 +34,10 @@ class RoiPool(RegionOperator):
         self._normalise(spatial_scale=checks.positive("spatial_scale", self.spatial_scale))
 
     @property
+    def scales_boxes(self) -> bool:
+        return self.mode != "bilinear"
+
+    @property
     def ends_list(self) -> bool:
         return ROI_POOL[self.dialect].ends_list
 

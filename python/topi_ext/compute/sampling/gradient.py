@@ -29,6 +29,8 @@ def gradient_of(operator: Operator) -> Gradient:
 class Gradient(Operator):
     """Listed before an operator as a base class, it takes that operator's settings."""
 
+    prefers_channels_last = False
+
     @property
     def forward(self) -> Operator:
         return OPERATORS[self.name.removesuffix("_grad")](**self.settings())

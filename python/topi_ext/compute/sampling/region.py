@@ -24,8 +24,11 @@ class RegionOperator(Operator):
 
     pattern = "pooling"
     tensor_arguments = 2
+    prefers_channels_last = True
     #: What follows the image index in a row of `rois`.
     columns: ClassVar[tuple[str, ...]] = ("x1", "y1", "x2", "y2")
+    #: Whether each bin reads channels of its own, so that the result has fewer than the map.
+    position_sensitive: ClassVar[bool] = False
 
     pooled_size: checks.Size
     _: KW_ONLY
@@ -57,6 +60,11 @@ class RegionOperator(Operator):
     def scales(self) -> tuple[float, ...]:
         """For each map, the factor from box coordinates to its pixels."""
         return (self.settings()["spatial_scale"],)
+
+    @property
+    def scales_boxes(self) -> bool:
+        """Whether `scales` is applied at all: a mode may ignore it."""
+        return True
 
     @property
     def ends_list(self) -> bool:

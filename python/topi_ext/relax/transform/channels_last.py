@@ -51,11 +51,10 @@ def _operator_last(graph: Graph, transpose: ir.Expr) -> ir.Expr | None:
     operator = graph.operator(call)
     if (
         not operator
+        or not operator.prefers_channels_last
         or getattr(operator, "layout", "") != "NCHW"
         or graph.readers(transpose.args[0]) > 1
     ):
-        return None
-    if operator.pattern not in ("pooling", "points") and operator.name != "deform_conv2d":
         return None
     inputs: list[ir.Expr] = []
     for expected, given in zip(operator.inputs, call.args[1].fields, strict=True):
