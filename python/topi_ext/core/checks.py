@@ -1,6 +1,6 @@
 """Checks of settings and shapes, each saying what was given and what is accepted."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, cast
 
@@ -21,6 +21,12 @@ def choice(name: str, value: Any, accepted: Collection[str], context: str = "") 
     if not isinstance(value, str) or value not in accepted:
         raise ValueError(f"{name} must be one of {', '.join(accepted)}{context}; got {value!r}")
     return str(value)
+
+
+def mode(value: Any, dialect: Any, table: Mapping[str, Any]) -> None:
+    """That `dialect` is a row of `table`, and has this mode."""
+    modes = table[choice("dialect", dialect, table)].modes
+    choice("mode", value, modes, f" in dialect {dialect}")
 
 
 def integer(name: str, value: Any, low: int | None, high: int) -> int:

@@ -8,7 +8,7 @@ import pytest
 import relax_models
 import tvm
 from layer_models import HOST, kernels, load, lower, schedule_layer
-from tvm import relax, te, tirx
+from tvm import relax, te
 from tvm.relax import op
 
 from topi_ext.schedules.cpu import tiling
@@ -27,17 +27,7 @@ def normal(*shape, seed=0, dtype="float32"):
 
 def module(body, *shapes, dtype="float32"):
     """A function of tensors; a string in a shape is a symbolic size."""
-    names = {x: tirx.Var(x, "int64") for shape in shapes for x in shape if isinstance(x, str)}
-    params = [
-        relax.Var(f"x{i}", relax.TensorType([names.get(x, x) for x in shape], dtype))
-        for i, shape in enumerate(shapes)
-    ]
-    builder = relax.BlockBuilder()
-    with builder.function("main", params):
-        with builder.dataflow():
-            result = builder.emit_output(body(*params))
-        builder.emit_func_output(result)
-    return builder.get()
+    return relax_models.module(body, *((shape, dtype) for shape in shapes))
 
 
 def convolve(data, weight, strides=(1, 1), padding=(0, 0, 0, 0), dilation=(1, 1), groups=1):

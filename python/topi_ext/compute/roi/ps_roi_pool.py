@@ -31,8 +31,7 @@ class PsRoiPool(RegionOperator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        modes = PS_ROI_POOL[checks.choice("dialect", self.dialect, PS_ROI_POOL)].modes
-        checks.choice("mode", self.mode, modes, f" in dialect {self.dialect}")
+        checks.mode(self.mode, self.dialect, PS_ROI_POOL)
         parts = checks.pair("spatial_bins", self.spatial_bins, checks.MAX_SAMPLING_RATIO)
         self._normalise(
             spatial_scale=checks.positive("spatial_scale", self.spatial_scale),

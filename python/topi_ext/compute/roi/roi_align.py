@@ -36,8 +36,7 @@ class RoiAlign(RegionOperator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        modes = ROI_ALIGN[checks.choice("dialect", self.dialect, ROI_ALIGN)].modes
-        checks.choice("mode", self.mode, modes, f" in dialect {self.dialect}")
+        checks.mode(self.mode, self.dialect, ROI_ALIGN)
         self._normalise(
             spatial_scale=checks.positive("spatial_scale", self.spatial_scale),
             sampling_ratio=checks.sampling_ratio(self.sampling_ratio),

@@ -29,8 +29,7 @@ class RoiPool(RegionOperator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        modes = ROI_POOL[checks.choice("dialect", self.dialect, ROI_POOL)].modes
-        checks.choice("mode", self.mode, modes, f" in dialect {self.dialect}")
+        checks.mode(self.mode, self.dialect, ROI_POOL)
         self._normalise(spatial_scale=checks.positive("spatial_scale", self.spatial_scale))
 
     @property

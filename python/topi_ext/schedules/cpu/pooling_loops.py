@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import tvm
 from tvm import s_tir, tirx
@@ -61,11 +61,7 @@ class PoolingSchedule:
         box, block, lane, row, col = self._start(Role.FEATURES, Role.POOLED)
         self.sch.reorder(box, row, col, block, lane)
         self.sch.parallel(box)
-        self._order(box)
-        if self.may_stream and self.channels % self.lanes == 0:
-            self._stream_at(block, depth=1)
-        self._total_at(block, lane)
-        self._box_at(row)
+        self._pool_channels_last(box, row, block, lane)
         if self.kernel[Role.OUT].dtype == "bfloat16" and self.lanes % self.vector == 0:
             mark_in_pairs(self.sch, box, self.lanes)
         return lower_pairs(self._lower())
@@ -78,11 +74,7 @@ class PoolingSchedule:
         box, block, lane, row, col = self._start(Role.POOLED)
         self.sch.reorder(block, box, row, col, lane)
         self.sch.parallel(block)
-        self._order(box)
-        if self.may_stream and self.channels % self.lanes == 0:
-            self._stream_at(col, depth=1)
-        self._total_at(col, lane)
-        self._box_at(row)
+        self._pool_channels_last(box, row, col, lane)
         for features in self._features():
             self.sch.compute_at(features, block, preserve_unit_loops=True)
             self.sch.vectorize(self.sch.get_loops(features)[-1])
@@ -183,6 +175,14 @@ class PoolingSchedule:
             y, x, lane = self.sch.get_loops(features)[-3:]
             self.sch.reorder(lane, y, x)
             mark_transpose(self.sch, lane, self.vector)
+
+    def _pool_channels_last(self, box: Any, row: Any, vector: Any, lane: Any) -> None:
+        """Place the stages of an NHWC nest, in which each step of `vector` stores one vector."""
+        self._order(box)
+        if self.may_stream and self.channels % self.lanes == 0:
+            self._stream_at(vector, depth=1)
+        self._total_at(vector, lane)
+        self._box_at(row)
 
     def _repack_whole(self) -> None:
         for features in self._features():
