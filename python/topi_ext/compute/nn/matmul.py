@@ -11,6 +11,9 @@ from topi_ext.core.roles import Role, stage
 from topi_ext.core.spec import as_index
 
 PANEL = 16
+#: The types that the layers' fast path serves: channels-last maps, the tiled product, and the
+#: vector loops around it. Layers of other types are left to TVM's declarations and plain loops.
+FAST_DTYPES = frozenset({"float32"})
 
 
 def pack_array(matrix: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import tvm
 from tvm import ir, relax, te, tirx
 
 from topi_ext.compute.nn.elementwise import OPERATORS
+from topi_ext.compute.nn.matmul import FAST_DTYPES
 from topi_ext.relax.emit import emit
 from topi_ext.relax.kernels import as_buffer, bound_stages, constant, emit_kernel
 from topi_ext.relax.transform.rewrite import (
@@ -85,7 +86,8 @@ def _move(graph: Graph, name: str, call: ir.Call) -> ir.Expr | None:
     attrs = call.attrs
     if name == "nn.conv2d":
         layouts = (attrs.data_layout, attrs.kernel_layout, attrs.out_layout)
-        if layouts != ("NCHW", "OIHW", "NCHW") or {dtype(x) for x in call.args} != {"float32"}:
+        is_fast = all(dtype(x) in FAST_DTYPES for x in call.args)
+        if layouts != ("NCHW", "OIHW", "NCHW") or not is_fast:
             return None
         return _with(call, _last(graph, call.args[0]), data_layout="NHWC", out_layout="NHWC")
 

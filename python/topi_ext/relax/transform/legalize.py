@@ -88,8 +88,9 @@ def _reduction(kind: str, builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr
 
 
 def _is_plain(call: ir.Call) -> bool:
-    """Whether it is all float32, of known shapes, and not empty."""
-    return all(dtype(x) == "float32" and sizes(x) and 0 not in sizes(x) for x in (call, *call.args))
+    """Whether it is all of the fast path's types, of known shapes, and not empty."""
+    tensors = call, *call.args
+    return all(dtype(x) in matmul.FAST_DTYPES and sizes(x) and 0 not in sizes(x) for x in tensors)
 
 
 def _ints(values: Sequence[Any]) -> tuple[int, ...]:
@@ -207,7 +208,7 @@ def _conv2d_transpose(builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | N
                 ((n + p) // s, (n + p) % s)
                 for n, p, s in zip((y, x), padding, strides, strict=False)
             )
-            value = tirx.const(0, "float32")
+            value = tirx.const(0, dtype(call))
             for (down, across), part in zip(groups[::-1], parts[::-1], strict=True):
                 place = (a - down.start) * len(across) + b - across.start
                 own = part[image, y, x, place * outputs + channel]

@@ -9,6 +9,7 @@ from tvm import tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr, ceil_div, constant
+from topi_ext.compute.nn.matmul import FAST_DTYPES
 from topi_ext.compute.program import Program
 from topi_ext.core.roles import Facts, Role
 from topi_ext.core.spec import as_index
@@ -60,20 +61,21 @@ def scheduled(
 
     def statement(stage: Stage) -> tirx.Stmt | None:
         role, nest = stage.facts.role, nests[stage]
+        is_fast = str(stage.dtype) in FAST_DTYPES
         if stage in own:
             return own[stage]
         if scatter := Scatter.of(nest):
             return _scatter(scatter, config.channels, lanes)
         if role is None:
             return nest
-        if stage.buffer in views or (role == Role.LHS and stage.dtype == "float32"):
+        if stage.buffer in views or (role == Role.LHS and is_fast):
             return None
         if stage.facts.planar and isinstance(stage.shape[3], int):
             program, width = Program(), machine.vector_lanes(target, stage.dtype)
             repack(program, stage, stage.buffer, as_index(0), width)
             return program.body
         formula: Any = formula_of(nest)
-        if role == Role.PRODUCT and stage.dtype == "float32":
+        if role == Role.PRODUCT and is_fast:
             lhs: Any = next(
                 lhs_formulas[source] for source in formula.sources if source in lhs_formulas
             )

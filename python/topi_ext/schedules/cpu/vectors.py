@@ -9,6 +9,7 @@ import tvm_ffi
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, constant
+from topi_ext.compute.nn.matmul import FAST_DTYPES
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
@@ -29,7 +30,7 @@ def is_vectorizable(value: Expr, var: Any) -> bool:
     calls = {getattr(call.op, "name", "").rpartition(".")[2] for call in varying}
     loads = (load for load in ir.collect(value, tvm.ir.TensorLoad) if ir.mentions(load, var))
     types = {str(value.ty.dtype), *(str(load.source.dtype) for load in loads)}
-    return types == {"float32"} and calls <= _VECTOR_FUNCTIONS
+    return types <= FAST_DTYPES and calls <= _VECTOR_FUNCTIONS
 
 
 def store_along(
