@@ -22,7 +22,7 @@ def case(
     """Our results are checked against those of onnxruntime, if that is installed."""
     model = compiled()
     ports = model.get_inputs()
-    given = next(samples.given_samples(ports, [inputs]))[1] if inputs else {}
+    given = next(samples.given_samples(ports, samples.sample_files(inputs)))[1] if inputs else {}
     reference = (
         Reference(path, shapes, threads) if importlib.util.find_spec("onnxruntime") else None
     )

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import track
-
 from topi_ext.cli import options, shipping
 from topi_ext.extras import require
 from topi_ext.models import Model, compile_model
+from topi_ext.models.progress import progress_bar
 from topi_ext.models.reference import Reference
 from topi_ext.models.samples import Feeds, given_samples, sample_files
 from topi_ext.runtime import host
@@ -92,19 +90,17 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"wrote {arguments.output}: main({inputs})")
 
 
-def _check(model: Model, reference: Reference, paths: Sequence[Path]) -> None:
-    inputs, console = model.get_inputs(), Console(stderr=True)
+def _check(model: Model, reference: Reference, files: Sequence[Path]) -> None:
+    inputs, count = model.get_inputs(), 0
     given: Iterable[tuple[Any, Feeds]] = (
-        given_samples(inputs, paths) if paths else [("made-up inputs", {})]
+        given_samples(inputs, files) if files else [("made-up inputs", {})]
     )
-    count = 0
-    for source, own in track(
-        given, "checking", console=console, transient=True, disable=not console.is_terminal
-    ):
-        feeds = own if len(own) == len(inputs) else reference.completed(inputs, own)
-        outputs, count = model.run(None, feeds), count + 1
-        if fault := reference.disagreement(feeds, outputs):
-            raise ValueError(f"the model does not agree with onnxruntime on {source}: {fault}")
+    with progress_bar() as bar:
+        for source, own in bar.track(given, description="checking"):
+            feeds = own if len(own) == len(inputs) else reference.completed(inputs, own)
+            outputs, count = model.run(None, feeds), count + 1
+            if fault := reference.disagreement(feeds, outputs):
+                raise ValueError(f"the model does not agree with onnxruntime on {source}: {fault}")
     shapes = ", ".join(
         f"{name} {x.shape}" for name, x in zip(reference.names, outputs, strict=True)
     )

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import tvm
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TimeElapsedColumn
 from tvm.target import Target
 
 from topi_ext.models import signature
 from topi_ext.models.model import Model, Overrides, PathLike
+from topi_ext.models.progress import progress_bar
 from topi_ext.relax.pipeline import get_pipeline
 from topi_ext.runtime import host
 from topi_ext.runtime.interrupts import interruptible
@@ -39,7 +38,7 @@ def compile_imported(
     """
     parsed = host.cpu_target() if target is None else Target(target)
     pipeline = get_pipeline(parsed, database, winograd=winograd)
-    with _progress_bar() as bar, interruptible():
+    with progress_bar() as bar, interruptible():
         task = bar.add_task("importing", total=3)
         mod, inputs, outputs, overrides = importer()
         ports = signature.describe(mod, inputs, outputs)
@@ -57,10 +56,3 @@ def compile_imported(
                 f"the compiler failed on a model that it accepted: {cause}"
             ) from error
     return Model(executable.mod, parsed, ports, overrides)
-
-
-def _progress_bar() -> Progress:
-    console = Console(stderr=True)
-    shown = console.is_terminal or console.is_jupyter
-    columns = "{task.description}", BarColumn(), TimeElapsedColumn()
-    return Progress(*columns, console=console, transient=True, disable=not shown)

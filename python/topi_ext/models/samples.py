@@ -31,9 +31,9 @@ def sample_files(path: Path) -> list[Path]:
     raise ValueError(f"the folder {str(path)!r} holds no photograph or .npz file")
 
 
-def given_samples(inputs: Sequence[Port], paths: Sequence[Path]) -> Iterator[tuple[Path, Feeds]]:
+def given_samples(inputs: Sequence[Port], files: Sequence[Path]) -> Iterator[tuple[Path, Feeds]]:
     """For each file, the inputs that it gives."""
-    for file in (file for path in paths for file in sample_files(path)):
+    for file in files:
         is_arrays = file.suffix.lower() == ".npz"
         for feeds in _arrays(inputs, file) if is_arrays else [_photograph(inputs, file)]:
             yield file, feeds

@@ -35,6 +35,6 @@ def validator(*kinds: tuple[int, str]) -> Callable[..., int]:
             )
     with program.loop("row", arrays[0].shape[0]) as row:
         program.assign(faults, faults | as_index(arrays[0][row, 0].astype("float64") >= limit))
-    program.statements.append(tirx.Return(1 - faults))
+    program.add(tirx.Return(1 - faults))
     func = tirx.PrimFunc([limit, *arrays], program.body, limit.astype("int64").ty)
     return tvm.tirx.build(func.with_attr("global_symbol", "main"), host.cpu_target())["main"]

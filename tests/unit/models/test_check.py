@@ -205,7 +205,9 @@ def test_the_command_takes_arrays_and_photographs(tmp_path, capsys):
     np.savez(tmp_path / "feeds.npz", x=np.ones((1, 3, 8, 12), "f"))
     assert checked(tmp_path, proto, "--inputs", folder, tmp_path / "feeds.npz") == 0
     assert "on 4 inputs" in capsys.readouterr().out
-    found = samples.given_samples([Port("x", [1, 3, 8, 12], "float32")], [folder])
+    found = samples.given_samples(
+        [Port("x", [1, 3, 8, 12], "float32")], samples.sample_files(folder)
+    )
     colours = [feeds["x"][0, :, 0, 0] for _, feeds in found]
     np.testing.assert_allclose(colours, [[1, 0, 0.2], [1, 1, 1], [0.2] * 3], atol=1e-6)
     (tmp_path / "m.so").unlink()
