@@ -52,13 +52,13 @@ def draw_models(axes: Any, results: list[dict[str, Any]], threads: int) -> None:
 
 def draw_operator(axes: Any, results: list[dict[str, Any]], counts: list[int]) -> None:
     for result in results:
-        turn, rows = counts.index(result["threads"]), result["times"]
+        number, rows = counts.index(result["threads"]), result["times"]
         bars = axes.barh(
-            [n + 0.8 * (turn + 0.5) / len(counts) - 0.4 for n in range(len(rows))],
+            [n + 0.8 * (number + 0.5) / len(counts) - 0.4 for n in range(len(rows))],
             [row["median_ms"] for row in rows],
             0.8 / len(counts),
             color=[COLOURS[row["role"]] for row in rows],
-            alpha=1 - 0.55 * turn,
+            alpha=1 - 0.55 * number,
         )
         axes.bar_label(bars, [rounded(row["median_ms"]) for row in rows], size=7, padding=2)
         axes.set_yticks(range(len(rows)), [label(row) for row in rows], size=9)

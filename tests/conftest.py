@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 #: With `--sample`, a long test runs on one commit in this many.
-TURNS = 3
+SAMPLE_PERIOD = 3
 
 
 def pytest_addoption(parser):
@@ -16,9 +16,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="run every variant of every operator at every channel count, and more random graphs",
     )
-    parser.addoption("--sample", action="store_true", help=f"run one in {TURNS} of the long tests")
     parser.addoption(
-        "--turn",
+        "--sample", action="store_true", help=f"run one in {SAMPLE_PERIOD} of the long tests"
+    )
+    parser.addoption(
+        "--sample-seed",
         type=int,
         help="what chooses that sample (default: the number of commits)",
     )
@@ -31,12 +33,12 @@ def commits():
     return int(done.stdout or 0)
 
 
-def turn_of(config):
-    return commits() if config.getoption("turn") is None else config.getoption("turn")
+def sample_seed(config):
+    return commits() if config.getoption("sample_seed") is None else config.getoption("sample_seed")
 
 
 def pytest_report_header(config):
-    return f"repeat this run's choices with --turn={turn_of(config)}"
+    return f"repeat this run's choices with --sample-seed={sample_seed(config)}"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -69,6 +71,6 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
     if config.getoption("sample"):
         long = [item for item in items if item.get_closest_marker("long")]
-        waiting = {item for n, item in enumerate(long) if (n - turn_of(config)) % TURNS}
+        waiting = {item for n, item in enumerate(long) if (n - sample_seed(config)) % SAMPLE_PERIOD}
         config.hook.pytest_deselected(items=list(waiting))
         items[:] = [item for item in items if item not in waiting]

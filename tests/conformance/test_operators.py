@@ -23,18 +23,18 @@ def thinned(operators):
         is_default = settings.get("dialect") == getattr(type(operator), "dialect", None)
         key = operator.name, *map(settings.get, ("dialect", "mode", "layout"))
         groups[operator if is_default else key].append(operator)
-    return [group[turn % len(group)] for turn, group in enumerate(groups.values())]
+    return [group[number % len(group)] for number, group in enumerate(groups.values())]
 
 
 def pytest_generate_tests(metafunc):
     if "channels" in metafunc.fixturenames:
         every = metafunc.config.getoption("exhaustive")
         cases, seen = [], set()
-        for turn, operator in enumerate(variants() if every else thinned(variants())):
+        for number, operator in enumerate(variants() if every else thinned(variants())):
             # `make test` takes each forward operator once, and leaves the rest to CI.
             marks = [pytest.mark.slow] * (operator.name.endswith("_grad") or operator.name in seen)
             seen.add(operator.name)
-            for channels in CHANNELS if every else [CHANNELS[turn % len(CHANNELS)]]:
+            for channels in CHANNELS if every else [CHANNELS[number % len(CHANNELS)]]:
                 label = f"{describe(operator)}-{channels}"
                 cases.append(pytest.param(operator, channels, id=label, marks=marks))
         metafunc.parametrize(("operator", "channels"), cases)

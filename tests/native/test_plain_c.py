@@ -29,7 +29,7 @@ def pytest_generate_tests(metafunc):
         if not metafunc.config.getoption("exhaustive"):
             # Each operator once, with the layouts in turn.
             groups = [[x for x in operators if x.name == name][:2] for name in OPERATORS]
-            operators = [group[turn % len(group)] for turn, group in enumerate(groups)]
+            operators = [group[number % len(group)] for number, group in enumerate(groups)]
         metafunc.parametrize("operator", operators, ids=describe)
 
 

@@ -17,13 +17,13 @@ from topi_ext.tuning import measurement, workers
 
 DATA = np.arange(1 * 9 * 6 * 6, dtype="float32").reshape(1, 9, 6, 6)
 REAL, BUILD = reorg.RULE, workers._build
-SOUND, WRONG, UNBUILDABLE = range(3)
+VALID, WRONG, UNBUILDABLE = range(3)
 
 
 @dataclasses.dataclass(frozen=True)
 class Toy:
     size: int = 1
-    flaw: int = SOUND
+    flaw: int = VALID
 
 
 def in_this_process(patch, seconds=None):

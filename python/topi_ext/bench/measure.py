@@ -10,7 +10,7 @@ import numpy as np
 
 #: Other engines' thread pools spin after a call, and would slow whoever came next.
 PAUSE_SECONDS = 0.5
-_TURN_SECONDS = 0.25
+_ROUND_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def time_case(case: Case, rounds: int, show: Callable[[str], None]) -> list[dict
     for number in range(rounds):
         for contender, times in zip(case.contenders, samples, strict=True):
             show(f"round {number + 1} of {rounds}: {contender.name}")
-            times += _turn(contender)
+            times += _timed_calls(contender)
     rows = [
         {
             "contender": contender.name,
@@ -76,10 +76,10 @@ def time_case(case: Case, rounds: int, show: Callable[[str], None]) -> list[dict
     return rows
 
 
-def _turn(contender: Contender) -> list[float]:
+def _timed_calls(contender: Contender) -> list[float]:
     time.sleep(PAUSE_SECONDS)
     times: list[float] = []
-    deadline = time.perf_counter() + _TURN_SECONDS
+    deadline = time.perf_counter() + _ROUND_SECONDS
     while time.perf_counter() < deadline:
         start = time.perf_counter()
         result = contender.run()

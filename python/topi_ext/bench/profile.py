@@ -72,7 +72,7 @@ def _operations(name: str, shapes: list[tuple[int, ...]]) -> float:
     if "depthwise" in name:
         terms = next((math.prod(shape[:2]) for shape in shapes if len(shape) == 3), 0)
     elif "conv2d" in name or "matmul" in name:
-        # Panels are (*batch, columns / 16, terms, 16), and follow the left operand's tensors.
+        # Panels are (*batch, columns / 16, terms, 16), and follow the lhs's tensors.
         count = -(-shapes[-1][-1] // 16)
         panels = [
             shape

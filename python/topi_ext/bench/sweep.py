@@ -32,7 +32,7 @@ _KERNELS = (
 _DTYPES = ("float32", "float32", "float32", "float64", "float16")
 #: The most elements in a map or a result, and the most pixels that the boxes' channels cover.
 _MOST_HELD, _MOST_COVERED = 2**24, 2**26
-_SECONDS, _TURNS = 0.02, 3
+_SECONDS, _ROUNDS = 0.02, 3
 
 
 class Call(NamedTuple):
@@ -126,12 +126,12 @@ def measure(call: Call, threads: int) -> dict[str, Any]:
         assert_close(ours(), expected.numpy(), 2e-3 if narrow else 0)
     except AssertionError as error:
         raise ValueError(f"{call.label} gives wrong numbers:{error}") from None
-    turns = [(_turn(ours), _turn(theirs)) for _ in range(_TURNS)]
-    own, other = (statistics.median(times) * 1e3 for times in zip(*turns, strict=True))
+    rounds = [(_median_seconds(ours), _median_seconds(theirs)) for _ in range(_ROUNDS)]
+    own, other = (statistics.median(times) * 1e3 for times in zip(*rounds, strict=True))
     return {"call": call.label, "ms": own, "torchvision_ms": other, "speedup": other / own}
 
 
-def _turn(run: Callable[[], Any]) -> float:
+def _median_seconds(run: Callable[[], Any]) -> float:
     times, deadline = [], time.perf_counter() + _SECONDS
     while (start := time.perf_counter()) < deadline:
         run()

@@ -76,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=options.count,
         default=3,
         metavar="N",
-        help="how many turns each contender takes (default: 3)",
+        help="how many times each contender is timed (default: 3)",
     )
     parser.add_argument(
         "--calls",
@@ -100,7 +100,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     cases = _select(arguments)
     results = []
-    # Redrawn between turns only: a refresh thread would disturb the timings.
+    # Redrawn between timings only: a refresh thread would disturb them.
     with Progress(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False) as bar:
         task = bar.add_task("", total=len(cases) * len(counts))
         for name, make in cases.items():
@@ -135,9 +135,9 @@ def _sweep(arguments: argparse.Namespace, counts: list[int]) -> None:
     calls, results = sweep.draw(arguments.calls, arguments.seed), []
     for count in counts:
         title = _title("sweep", count)
-        turns = track(calls, title, auto_refresh=False, console=Console(stderr=True))
+        tracked = track(calls, title, auto_refresh=False, console=Console(stderr=True))
         rows = sorted(
-            (sweep.measure(call, count) for call in turns), key=lambda row: row["speedup"]
+            (sweep.measure(call, count) for call in tracked), key=lambda row: row["speedup"]
         )
         median = statistics.median(row["speedup"] for row in rows)
         results.append(

@@ -115,11 +115,11 @@ def _draw(photo: np.ndarray, rois: np.ndarray, crops: dict[str, np.ndarray], pat
 
     figure = Figure((5 + 2.2 * len(rois), 5), layout="constrained")
     grid = figure.add_gridspec(len(crops), 1 + len(rois), width_ratios=[2.3] + [1] * len(rois))
-    whole = figure.add_subplot(grid[:, 0], xticks=[], yticks=[])
-    whole.imshow(photo)
-    whole.autoscale(False)
+    overview = figure.add_subplot(grid[:, 0], xticks=[], yticks=[])
+    overview.imshow(photo)
+    overview.autoscale(False)
     for k, (_, x1, y1, x2, y2) in enumerate(rois):
-        whole.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=f"C{k}", lw=2.5))
+        overview.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=f"C{k}", lw=2.5))
         for row, (name, pooled) in enumerate(crops.items()):
             axes = figure.add_subplot(grid[row, 1 + k], xticks=[], yticks=[], title=name)
             axes.imshow(pooled[k].transpose(1, 2, 0).clip(0, 1), interpolation="nearest")

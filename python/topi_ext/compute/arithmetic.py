@@ -71,9 +71,9 @@ def product(a: Expr, b: Expr) -> Expr:
 
 def round_away(value: Expr) -> Expr:
     """Round with ties away from zero, as C's roundf does. TVM's round takes ties to even."""
-    whole = te.trunc(value)
+    truncated = te.trunc(value)
     outwards = tirx.Select(value < 0, real(-1), real(1))
-    return tirx.Select(te.abs(value - whole) < 0.5, whole, whole + outwards)
+    return tirx.Select(te.abs(value - truncated) < 0.5, truncated, truncated + outwards)
 
 
 def is_finite(value: Expr) -> Expr:

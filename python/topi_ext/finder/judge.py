@@ -34,23 +34,23 @@ class Judge:
         #: A few of them, evenly spread.
         self.probes = spread(self.telling, _PROBED_ROWS)
 
-    def run(self, guess: Guess, rois: np.ndarray, whole: bool = False) -> np.ndarray:
+    def run(self, guess: Guess, rois: np.ndarray, all_channels: bool = False) -> np.ndarray:
         """The guess's output for any boxes, in all channels or in the probed ones."""
-        data = self._view(guess, whole)[0]
+        data = self._view(guess, all_channels)[0]
         if guess.box_shift:
             rois = rois + np.array([0, *[guess.box_shift] * 4], np.float32)
         return reference(guess.operator, data, rois, **guess.settings)
 
     def compare(
-        self, guess: Guess, rows: np.ndarray, whole: bool = False
+        self, guess: Guess, rows: np.ndarray, all_channels: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """The guess's output and the recorded one, for these rows."""
         # In some dialects a row depends on whether a -1 came before it.
         needed = np.union1d(rows, self._end_of_list) if len(self._end_of_list) else rows
-        ours = self.run(guess, self.rois[needed], whole)
+        ours = self.run(guess, self.rois[needed], all_channels)
         if needed is not rows:
             ours = ours[np.searchsorted(needed, rows)]
-        return ours, self._view(guess, whole)[1][rows].astype(float)
+        return ours, self._view(guess, all_channels)[1][rows].astype(float)
 
     def distance(self, guess: Guess, rows: np.ndarray) -> float:
         """The mean error, in which no one value counts for more than a large feature."""
@@ -90,18 +90,18 @@ class Judge:
         """The largest error and the wrong rows, for one run of boxes after another."""
         for start in range(0, len(self.rois), _ROWS_AT_ONCE):
             rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(self.rois)))
-            ours, theirs = self.compare(guess, rows, whole=True)
+            ours, theirs = self.compare(guess, rows, all_channels=True)
             gaps = self.capture.gaps(ours, theirs)
             yield float(gaps.max()), rows[self.capture.differing_rows(gaps, ours)]
 
-    def _view(self, guess: Guess, whole: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The features and the output, whole or cut down to the liveliest output channels."""
-        parts_first = "spatial_bins" in guess.settings and not whole
-        key = (guess.layout, whole, parts_first)
+    def _view(self, guess: Guess, all_channels: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The features and the output, in all channels or in the liveliest ones of the output."""
+        parts_first = "spatial_bins" in guess.settings and not all_channels
+        key = (guess.layout, all_channels, parts_first)
         if key not in self._views:
             data = channels_first(self.capture.data, guess.layout)
             output = channels_first(self.capture.output, guess.layout)
-            if not whole:
+            if not all_channels:
                 variety = np.nan_to_num(output[self.probes].astype(float).std(axis=(0, 2, 3)))
                 kept = np.argsort(-variety, kind="stable")[:_PROBED_CHANNELS]
                 sources = np.arange(data.shape[1])

@@ -21,7 +21,7 @@ struct loop {
   void* job;
 };
 
-static int take_share(int worker, struct group* group, void* given) {
+static int run_tasks(int worker, struct group* group, void* given) {
   struct loop* loop = given;
   for (int n = worker; n < loop->count; n += group->count) loop->task(loop->job, n);
   return 0;
@@ -29,7 +29,7 @@ static int take_share(int worker, struct group* group, void* given) {
 
 static void parallel_for(void* pool, int count, void (*task)(void*, int), void* job) {
   struct loop loop = {count, task, job};
-  TVMBackendParallelLaunch(take_share, &loop, 0);
+  TVMBackendParallelLaunch(run_tasks, &loop, 0);
 }
 
 static int count_workers(int worker, struct group* group, void* count) {

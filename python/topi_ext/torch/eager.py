@@ -38,10 +38,10 @@ def pair(size: Any) -> list[Any]:
     sizes = (
         list(size) if isinstance(size, Sequence) or getattr(size, "ndim", False) else [size, size]
     )
-    return [*map(whole, sizes)]
+    return [*map(python_int, sizes)]
 
 
-def whole(number: Any) -> Any:
+def python_int(number: Any) -> Any:
     """A NumPy integer as Python's. A symbolic or a traced size stays as it is."""
     return (
         int(number) if type(number) is not int and isinstance(number, numbers.Integral) else number

@@ -135,7 +135,7 @@ def _eagerly(
     if node is not None:
         return node
     eager.check_boxes(boxes, 5 if name == "roi_align_rotated" else 4)
-    size, settings = eager.pair(size), tuple(map(eager.whole, settings))
+    size, settings = eager.pair(size), tuple(map(eager.python_int, settings))
     *shared, dialect = settings if isinstance(settings[-1], str) else (*settings, "torchvision")
     if name != "roi_align_rotated" and eager.exports_onnx(name, dialect):
         return getattr(ops, name)(data, boxes, size, *shared)

@@ -45,7 +45,7 @@ def test_squeeze_with_no_axes_when_one_box_is_kept():
 
 @pytest.mark.parametrize("dtype", ["float", "float16"])
 def test_a_loop_stacks_its_scan_outputs(dtype):
-    body = f"""total, rows, steps = Loop<body = turn (int64 i, bool c, {dtype}[3] sum) =>
+    body = f"""total, rows, steps = Loop<body = iteration (int64 i, bool c, {dtype}[3] sum) =>
             (bool d, {dtype}[3] more, {dtype}[3] row, int64 step) {{
         r = Gather(x, i) more = Add(sum, r) row = Neg(more) step = Identity(i) d = Less(i, stop)
     }}>(n, yes, zeros)"""
@@ -61,7 +61,7 @@ def test_a_loop_stacks_its_scan_outputs(dtype):
 
 
 def test_a_bodys_initializer_hides_an_outer_value():
-    body = """k = Neg(x) y = Loop<body = turn (int64 i, bool c, float[2] v) =>
+    body = """k = Neg(x) y = Loop<body = iteration (int64 i, bool c, float[2] v) =>
         (bool d, float[2] w) { d = Identity(c) w = Add(v, k) }>(n, yes, k)"""
     proto = model("float[2] x", body, n=3, yes=True)
     inner = onnx.numpy_helper.from_array(np.float32([10, 20]), "k")

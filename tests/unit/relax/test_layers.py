@@ -1,4 +1,4 @@
-"""The untuned CPU schedules for convolutions, matrix products and their tails, against NumPy."""
+"""The untuned CPU schedules for convolutions, products and their epilogues, against NumPy."""
 
 import math
 import re
@@ -70,7 +70,7 @@ CONVOLUTIONS = {
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS)
-def test_convolution_with_a_tail(case):
+def test_convolution_with_an_epilogue(case):
     shape, weight_shape, window = CONVOLUTIONS[case]
     data, weight, bias = normal(*shape), normal(*weight_shape), normal(weight_shape[0], 1, 1)
     weight /= weight[0].size ** 0.5

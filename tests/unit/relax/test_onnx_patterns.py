@@ -49,12 +49,12 @@ PATTERNS = {
         g = Gather(x, k) y = Exp(g)""",
     "a loop that appends": """
         s = Shape(x) n = Gather(s, first) e = Slice(x, zero, zero) go = Equal(first, first)
-        y = Loop<body = turn (int64 i, bool c, float[k, m] rows) => (bool d, float[l, m] more) {
+        y = Loop<body = body (int64 i, bool c, float[k, m] rows) => (bool d, float[l, m] more) {
             d = Identity(c) j = Unsqueeze(i, zero) r = Gather(x, j) q = CumSum(r, step)
             more = Concat<axis=0>(q, rows) }>(n, go, e)""",
     "a loop that stops itself": """
         go = Equal(first, first)
-        y = Loop<body = turn (int64 i, bool c, float[k, l] v) => (bool d, float[k, l] w) {
+        y = Loop<body = body (int64 i, bool c, float[k, l] v) => (bool d, float[k, l] w) {
             w = Add(v, half) low = ReduceMin<keepdims=0>(w) bar = Constant<value_float=5000.0>()
             d = Less(low, bar) }>(, go, x)""",
     "a range from a size": """

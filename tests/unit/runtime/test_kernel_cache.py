@@ -1,4 +1,4 @@
-"""Kernels on disk: reused when sound, and rebuilt, never run, when not."""
+"""Kernels on disk: reused when valid, and rebuilt, never run, when not."""
 
 import dataclasses
 import subprocess

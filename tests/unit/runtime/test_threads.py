@@ -96,8 +96,8 @@ def test_every_task_runs_once_and_other_modules_keep_tvms_pool():
         ours = counter()
     for size in (1, 23, 24, 25, 4000):
         counts = tvm.runtime.tensor(np.zeros(size, "int32"))
-        for turn in range(3000):
-            with threads.limit(2 + turn % 2):
+        for iteration in range(3000):
+            with threads.limit(2 + iteration % 2):
                 threads.run(ours, [counts])
         print(*set(counts.numpy()))
     before = len(os.listdir("/proc/self/task"))

@@ -15,8 +15,8 @@ import pytest
 from targets import CUDA, assert_close, compile_for, on_cpu
 from tuning_helpers import (
     DATA,
-    SOUND,
     UNBUILDABLE,
+    VALID,
     WRONG,
     Toy,
     host_folder,
@@ -127,12 +127,12 @@ def test_the_cost_model_leads_the_search(tmp_path, monkeypatch):
 
 def test_wrong_and_unbuildable_candidates_are_rejected(tmp_path, monkeypatch):
     def seconds(tiles):
-        return 1 if tiles["flaw"] == SOUND else 0.1
+        return 1 if tiles["flaw"] == VALID else 0.1
 
     toy_rule(monkeypatch, seconds, flaw=(WRONG, UNBUILDABLE))
     result = tune_toy(tmp_path)
     assert {trial.tiles["flaw"]: (trial.seconds, trial.error) for trial in result.trials} == {
-        SOUND: (1, None),
+        VALID: (1, None),
         WRONG: (None, "it gives wrong numbers"),
         UNBUILDABLE: (None, "no such schedule"),
     }

@@ -131,8 +131,8 @@ class Proposal(Operator):
                 counts = tirx.all(counts, real(place) < te.floor(cells))
             given = [deltas[n, anchor * 4 + m, y, x] for m in range(4)]
             given += [info[n, m] for m in range(3)]
-            sound = tirx.all(score != DROPPED, *(is_finite(real(value)) for value in given))
-            return tirx.Select(sound, tirx.Select(counts, score, lowest), DROPPED)
+            is_valid = tirx.all(score != DROPPED, *(is_finite(real(value)) for value in given))
+            return tirx.Select(is_valid, tirx.Select(counts, score, lowest), DROPPED)
 
         keys = stage(Role.CANDIDATES, (images, size), key, "keys", self.annotation())
         top_n = self.rpn_pre_nms_top_n if self.rpn_pre_nms_top_n > 0 else None

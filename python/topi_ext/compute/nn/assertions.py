@@ -34,8 +34,8 @@ def template(place: str, message: str, shown: Sequence[Any]) -> tuple[np.ndarray
         return str(size) if isinstance(size, int) else "\0"
 
     start = f"{place}: ".replace("\0", " ") if place else ""
-    whole = start + text(message.replace("\0", " "), shown, spell)
-    code = whole.replace("%", "%%").replace("\0", "%lld").encode()
+    sentence = start + text(message.replace("\0", " "), shown, spell)
+    code = sentence.replace("%", "%%").replace("\0", "%lld").encode()
     if len(code) >= _LENGTH:  # The cut must not split a conversion or a character.
         code = code[: _LENGTH - 1].decode(errors="ignore").rstrip("%l").encode()
     return np.frombuffer(code.ljust(_LENGTH, b"\0"), np.uint8), numbers

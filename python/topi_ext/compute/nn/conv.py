@@ -47,12 +47,12 @@ def conv2d(
     `winograd` allows a schedule to use that algorithm, if the window suits it.
     """
 
-    def left(*index: Expr) -> Expr:
+    def lhs(*index: Expr) -> Expr:
         return window.read(data, index[:3], index[3:5], index[5])
 
     winograd &= (window.kernel, window.strides, window.dilation) == ((3, 3), (1, 1), (1, 1))
     depth = (*window.kernel, data.shape[3])
-    return product(left, shape[:3], depth, panels, shape[3], winograd=winograd)
+    return product(lhs, shape[:3], depth, panels, shape[3], winograd=winograd)
 
 
 def grouped_conv2d(
@@ -62,10 +62,10 @@ def grouped_conv2d(
     groups = panels.shape[0]
     inputs = data.shape[3] // groups
 
-    def left(group: Expr, *index: Expr) -> Expr:
+    def lhs(group: Expr, *index: Expr) -> Expr:
         return window.read(data, index[:3], index[3:5], group * inputs + index[5])
 
-    return product(left, (groups, *shape[:3]), (*window.kernel, inputs), panels, shape[3] // groups)
+    return product(lhs, (groups, *shape[:3]), (*window.kernel, inputs), panels, shape[3] // groups)
 
 
 def depthwise_conv2d(
@@ -90,9 +90,9 @@ def conv2d_transpose(
     and an output channel. So no zero that stands between input pixels is ever multiplied.
     """
 
-    def left(image: Expr, y: Expr, x: Expr, a: Expr, b: Expr, channel: Expr) -> Expr:
+    def lhs(image: Expr, y: Expr, x: Expr, a: Expr, b: Expr, channel: Expr) -> Expr:
         y, x = y - a, x - b
         inside = tirx.all(y >= 0, y < data.shape[1], x >= 0, x < data.shape[2])
         return tirx.if_then_else(inside, data[image, y, x, channel], 0.0)
 
-    return product(left, (data.shape[0], *blocks), (*taps, data.shape[3]), panels, columns)
+    return product(lhs, (data.shape[0], *blocks), (*taps, data.shape[3]), panels, columns)

@@ -80,9 +80,9 @@ def pad(
 
     def element(*index: Expr) -> Expr:
         places, inside = [], []
-        for n, low, size, whole in zip(index, before, data.shape, shape, strict=True):
+        for n, low, size, padded_size in zip(index, before, data.shape, shape, strict=True):
             place = n - low
-            if isinstance(low, int) and not low and as_index(whole).same_as(size):
+            if isinstance(low, int) and not low and as_index(padded_size).same_as(size):
                 pass
             elif mode == "constant":
                 inside += [place >= 0, place < size]

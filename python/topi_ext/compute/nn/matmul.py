@@ -1,4 +1,4 @@
-"""Matrix products. The right operand is stored in panels of one cache line, which suit any tile."""
+"""Matrix products. The rhs is stored in panels of one cache line, which suit any tile."""
 
 from collections.abc import Callable, Sequence
 
@@ -42,23 +42,23 @@ def packed(read: Callable[..., Expr], shape: Sequence[Expr]) -> te.Tensor:
 
 
 def product(
-    left: Callable[..., Expr],
+    lhs: Callable[..., Expr],
     rows: Sequence[Expr],
     depth: Sequence[Expr],
     panels: te.Tensor,
     columns: Expr,
     winograd: bool = False,
 ) -> te.Tensor:
-    """`left(*row, *k)` times `panels`. `rows` starts with the batch axes of `panels`."""
+    """`lhs(*row, *k)` times `panels`. `rows` starts with the batch axes of `panels`."""
     batch = panels.ndim - 3
-    matrix = stage(Role.LHS, (*rows, *depth), lambda *index: left(*index))
+    matrix = stage(Role.LHS, (*rows, *depth), lambda *index: lhs(*index))
     steps = [te.reduce_axis((as_index(0), as_index(size)), "k") for size in depth]
 
     def element(*index: Expr) -> Expr:
         *row, column = index
         k = ravel([step.var for step in steps], depth)
-        right = panels(*row[:batch], column // PANEL, k, column % PANEL)
-        return te.sum(matrix(*row, *steps) * right, axis=steps)
+        rhs = panels(*row[:batch], column // PANEL, k, column % PANEL)
+        return te.sum(matrix(*row, *steps) * rhs, axis=steps)
 
     return stage(Role.PRODUCT, (*rows, columns), element, batch=batch, winograd=winograd)
 

@@ -1,4 +1,4 @@
-"""Deformable convolution: a matrix product whose left operand is sampled at moved taps."""
+"""Deformable convolution: a matrix product whose lhs is sampled at moved taps."""
 
 from __future__ import annotations
 
@@ -234,16 +234,16 @@ class DeformConv2d(Operator):
             channels.filters // channels.groups,
         )
 
-        def right(group: Expr, k: Expr, column: Expr) -> Expr:
+        def rhs(group: Expr, k: Expr, column: Expr) -> Expr:
             tap, channel = unravel(k, (channels.taps, weight.shape[1]))
             return weight(group * filters + column, channel, *unravel(tap, channels.kernel)).astype(
                 source.dtype
             )
 
-        panels = matmul.packed(right, (channels.groups, math.prod(channels.depth), filters))
-        left = self.columns(channels, source, data, offset, inputs[-1] if self.has_mask else None)
+        panels = matmul.packed(rhs, (channels.groups, math.prod(channels.depth), filters))
+        lhs = self.columns(channels, source, data, offset, inputs[-1] if self.has_mask else None)
         product = matmul.product(
-            left, (channels.groups, images, rows, cols), channels.depth, panels, filters
+            lhs, (channels.groups, images, rows, cols), channels.depth, panels, filters
         )
 
         def element(*index: Expr) -> Expr:
@@ -277,8 +277,8 @@ class DeformConv2d(Operator):
     @classmethod
     def variants(cls) -> Iterator[DeformConv2d]:
         yield cls(1, 1, has_bias=True, has_mask=True)
-        for turn, name in enumerate(DEFORM_CONV):
-            yield cls((2, 1), (1, 0, 2, 1), (1, 2), has_mask=bool(turn % 2), dialect=name)
+        for number, name in enumerate(DEFORM_CONV):
+            yield cls((2, 1), (1, 0, 2, 1), (1, 2), has_mask=bool(number % 2), dialect=name)
 
 
 @declares(DeformConv2d)

@@ -91,16 +91,16 @@ def _of_samples(channels: Channels, incoming: te.Tensor, weight: te.Tensor) -> t
     images, pixels, groups, filters = incoming.shape
     columns = math.prod(channels.depth)
 
-    def right(group: Expr, f: Expr, column: Expr) -> Expr:
+    def rhs(group: Expr, f: Expr, column: Expr) -> Expr:
         tap, channel = unravel(column, (channels.taps, weight.shape[1]))
         value = weight(group * filters + f, channel, *unravel(tap, channels.kernel))
         return value.astype(incoming.dtype)
 
-    def left(group: Expr, n: Expr, pixel: Expr, f: Expr) -> Expr:
+    def lhs(group: Expr, n: Expr, pixel: Expr, f: Expr) -> Expr:
         return incoming[n, pixel, group, f]
 
-    panels = matmul.packed(right, (groups, filters, columns))
-    return matmul.product(left, (groups, images, pixels), [filters], panels, columns)
+    panels = matmul.packed(rhs, (groups, filters, columns))
+    return matmul.product(lhs, (groups, images, pixels), [filters], panels, columns)
 
 
 def _of_weight(
@@ -109,14 +109,14 @@ def _of_weight(
     images, pixels, groups, filters = incoming.shape
     columns, plane = math.prod(channels.depth), (samples.shape[2], te.max(samples.shape[3], 1))
 
-    def right(group: Expr, n: Expr, pixel: Expr, column: Expr) -> Expr:
+    def rhs(group: Expr, n: Expr, pixel: Expr, column: Expr) -> Expr:
         return samples(group, n, *unravel(pixel, plane), *unravel(column, channels.depth))
 
-    def left(group: Expr, n: Expr, f: Expr, pixel: Expr) -> Expr:
+    def lhs(group: Expr, n: Expr, f: Expr, pixel: Expr) -> Expr:
         return incoming[n, pixel, group, f]
 
-    panels = matmul.packed(right, (groups, images, pixels, columns))
-    by_image = matmul.product(left, (groups, images, filters), [pixels], panels, columns)
+    panels = matmul.packed(rhs, (groups, images, pixels, columns))
+    by_image = matmul.product(lhs, (groups, images, filters), [pixels], panels, columns)
 
     def element(f: Expr, channel: Expr, *tap: Expr) -> Expr:
         n = te.reduce_axis((as_index(0), images), "image")

@@ -127,8 +127,8 @@ class GridSample(Operator):
 
     @classmethod
     def variants(cls) -> Iterator[GridSample]:
-        for turn, (mode, padding) in enumerate((m, p) for m in MODES for p in PADDINGS):
-            yield cls(mode, padding, bool(turn % 2))
+        for number, (mode, padding) in enumerate((m, p) for m in MODES for p in PADDINGS):
+            yield cls(mode, padding, bool(number % 2))
         for name in list(GRID_SAMPLE)[1:]:
             yield cls("nearest", "reflection", dialect=name)
 

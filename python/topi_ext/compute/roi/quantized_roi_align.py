@@ -55,8 +55,8 @@ class QuantizedRoiAlign(RegionOperator):
         limits = np.iinfo(str(inputs[0].dtype))
 
         def requantized(value: Expr, *_: Expr) -> Expr:
-            whole = te.round(value) + real(self.zero_point)
-            return clamp(whole, real(limits.min), real(min(limits.max, _LARGEST)))
+            quantized = te.round(value) + real(self.zero_point)
+            return clamp(quantized, real(limits.min), real(min(limits.max, _LARGEST)))
 
         geometry = self.on_floats.geometry(*inputs)
         return dataclasses.replace(geometry, finish=requantized, zero_point=self.zero_point)

@@ -115,16 +115,16 @@ def read_boxes(
 
     def image(k: Expr) -> Expr:
         index = real(rois[k, 0])
-        whole = to_pixel(index, 2**30)
+        image_index = to_pixel(index, 2**30)
         live = tirx.all(
             *(is_finite(real(rois[k, column])) for column in range(5)),
             index >= 0,
-            as_index(whole) < as_index(images),
+            as_index(image_index) < as_index(images),
             by_level(level, k, [as_index(h) * as_index(w) for h, w, _ in maps]) > 0,
             *([] if level is None else [level[k] >= 0]),
             *([] if end is None else [k < end[0]]),
         )
-        return tirx.Select(live, whole, -1)
+        return tirx.Select(live, image_index, -1)
 
     return Boxes(count, stage(Role.IMAGE, (count,), image), corners, level, maps)
 

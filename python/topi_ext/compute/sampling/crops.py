@@ -26,8 +26,8 @@ def nearest_sampling(axis: Axis, ties: str) -> Sampling:
 
     def nearest(k: Expr, i: Expr) -> Expr:
         position = rounded(sample(k, i)[0])
-        whole = round_away(position) if ties == "up" else te.nearbyint(position)
-        return to_pixel(whole, axis.size(k) - 1)
+        index = round_away(position) if ties == "up" else te.nearbyint(position)
+        return to_pixel(index, axis.size(k) - 1)
 
     pixel = axis.table("pixel", (), nearest, Role.PIXEL)
     weight = axis.table("weight", (), lambda k, i: sample(k, i)[1], Role.WEIGHT)

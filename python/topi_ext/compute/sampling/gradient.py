@@ -107,13 +107,13 @@ class RegionGradient(Gradient, RegionOperator):
         grad, *maps, rois = inputs
         depth = checks.feature_map("grad", grad, self.layout)[1] * self.channel_groups
 
-        def whole(data: Spec) -> Spec:
+        def with_channels(data: Spec) -> Spec:
             images, channels, *plane = checks.feature_map("data", data, self.layout)
             if self.reads_maps or not isinstance(channels, int) or channels:
                 return data
             return Spec(checks.to_layout((images, depth, *plane), self.layout), data.dtype)
 
-        specs = tuple(map(whole, maps))
+        specs = tuple(map(with_channels, maps))
         self._check_grad(grad, (*specs, rois))
         return specs
 

@@ -41,9 +41,9 @@ def like(value: Expr, model: Expr) -> Expr:
     return tirx.const(value, dtype) if isinstance(value, int | float) else value.astype(dtype)
 
 
-def single(whole: Expr, size: Expr) -> Taps:
+def single(index: Expr, size: Expr) -> Taps:
     """The one pixel at a position that is a whole number."""
-    return Taps(1, lambda _: _tap(whole, size, True, like(1, whole), like(0, whole)))
+    return Taps(1, lambda _: _tap(index, size, True, like(1, index), like(0, index)))
 
 
 def linear(position: Expr, size: Expr, slope: Expr = 1, live: Expr = True) -> Taps:
@@ -87,8 +87,8 @@ def cubic(position: Expr, size: Expr, slope: Expr, pad: Callable[[Expr], Expr]) 
     return Taps(4, tap)
 
 
-def _tap(whole: Expr, size: Expr, live: Expr, weight: Expr, slope: Expr) -> Tap:
-    place = clamp(whole, like(-1, whole), like(_LONGEST, whole)).astype("int32")
+def _tap(index: Expr, size: Expr, live: Expr, weight: Expr, slope: Expr) -> Tap:
+    place = clamp(index, like(-1, index), like(_LONGEST, index)).astype("int32")
     inside = tirx.And(place >= 0, place < size)
     pixel = te.max(te.min(place, size - 1), 0)
     return Tap(pixel, inside if live is True else tirx.And(inside, live), weight, slope)

@@ -112,7 +112,7 @@ class GraphBuilder(SizeAnalyzer):
         if operator is not None:
             return self.call(operator, *values)
         result = emit_kernel(self.blocks, name, declare, [*map(self.tensor, values)])
-        return result if isinstance(result, list) else self.adopt(result)
+        return result if isinstance(result, list) else self.as_value(result)
 
     def _evaluated(self, declare: Callable[..., Any], values: Sequence[Value]) -> list[Value]:
         func, specs, free = declared(
@@ -126,9 +126,9 @@ class GraphBuilder(SizeAnalyzer):
 
     def call(self, operator: Callable[..., ir.Expr], *values: Value, **settings: Any) -> Value:
         """A Relax operator. On constants, the pipeline folds it once it is lowered."""
-        return self.adopt(operator(*map(self.tensor, values), **settings))
+        return self.as_value(operator(*map(self.tensor, values), **settings))
 
-    def adopt(self, expr: ir.Expr) -> Value:
+    def as_value(self, expr: ir.Expr) -> Value:
         """A Relax tensor as a value, with a name for each of its sizes."""
         expr = expr if isinstance(expr, ir.Var) else self.blocks.emit(expr)
         if not isinstance(expr.ty.shape, relax.ShapeExpr):

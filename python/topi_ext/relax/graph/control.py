@@ -109,8 +109,8 @@ def _joined(graph: GraphBuilder, condition: Value, *arms: Block) -> list[Value]:
     closed = (
         arm.closed(graph, kinds, [_rank(wide(arm.values[n])) for n in varying]) for arm in arms
     )
-    whole = graph.blocks.emit(relax.If(graph.tensor(condition), *closed))
-    fields = [graph.blocks.emit(whole[n]) for n in range(len(kinds))]
+    branch_results = graph.blocks.emit(relax.If(graph.tensor(condition), *closed))
+    fields = [graph.blocks.emit(branch_results[n]) for n in range(len(kinds))]
     ranks = dict(zip(varying, fields[len(pairs) :], strict=True))
     results = (
         AnyRank(fields[n], ranks[n], own) if n in ranks else graph.cast(fields[n], *own.values())

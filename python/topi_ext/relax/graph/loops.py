@@ -63,11 +63,11 @@ def loop(
             first = several(start, half, *rest)
 
             def go_on() -> list[Value]:
-                middle, left = (
+                middle, remaining = (
                     apply(graph, "add", start, half),
                     apply(graph, "subtract", count, half),
                 )
-                second = several(middle, left, *first[:carried], *rest[carried:])
+                second = several(middle, remaining, *first[:carried], *rest[carried:])
                 joined = (
                     stated_as(shapes.concat(graph, [wide(a), wide(b)], 0), dtype_of(a))
                     for a, b in zip(first[carried:], second[carried:], strict=True)

@@ -170,8 +170,8 @@ def elements(graph: GraphBuilder, vector: Value) -> list[Value]:
 
 def strided(graph: GraphBuilder, data: Value, cuts: Mapping[int, tuple[Any, Any, Any]]) -> Value:
     """`cuts` gives some axes a start, a step and a length, all within range."""
-    whole = [cuts.get(axis, (0, 1, size)) for axis, size in enumerate(shape_of(data))]
-    starts, steps, shape = ([cut[n] for cut in whole] for n in range(3))
+    all_cuts = [cuts.get(axis, (0, 1, size)) for axis, size in enumerate(shape_of(data))]
+    starts, steps, shape = ([cut[n] for cut in all_cuts] for n in range(3))
     if same_shape(shape, shape_of(data)) and all(same(step, 1) for step in steps):
         return data
     return graph.kernel("slice", lambda x: indexing.strided(x, starts, steps, shape), data)
@@ -218,8 +218,10 @@ def arange(graph: GraphBuilder, start: Value, limit: Value, step: Value) -> Valu
     """From three scalars of one dtype."""
     bounds, dtype = (start, limit, step), dtype_of(start)
     graph.check(step, lambda n: n != 0, "the step is zero")
-    whole = all(isinstance(x, Sizes) or (isinstance(x, np.ndarray) and x % 1 == 0) for x in bounds)
-    if whole and isinstance(step, np.ndarray) and step > 0:
+    are_integers = all(
+        isinstance(x, Sizes) or (isinstance(x, np.ndarray) and x % 1 == 0) for x in bounds
+    )
+    if are_integers and isinstance(step, np.ndarray) and step > 0:
         (first,), (last,), (stride,) = map(graph.integers, bounds)
         count = graph.short(te.max(as_index(last - first + stride - 1) // stride, 0))
     else:

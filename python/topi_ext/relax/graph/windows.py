@@ -155,20 +155,20 @@ def conv_transpose(
     for length in shape_of(data)[2:]:
         graph.require(as_index(length) > 0, "an input of shape {} is empty", shape_of(data))
     if max(sliding.dilations) > 1:
-        whole = _as_convolution(graph, data, weight, sliding, groups)
+        uncropped = _as_convolution(graph, data, weight, sliding, groups)
     else:
         operators = op.nn.conv2d_transpose, op.nn.conv3d_transpose
-        whole = _convolve(graph, operators, data, weight, groups, strides=sliding.strides)
+        uncropped = _convolve(graph, operators, data, weight, groups, strides=sliding.strides)
     widths = {}
     for n, extra in enumerate(extras):
         before, after = sliding.pads[n::rank]
         if sizes or sliding.same:
             size = sizes[n] if sizes else shape_of(data)[2 + n] * sliding.strides[n]
-            total = graph.simplify(shape_of(whole)[2 + n] + extra - size)
+            total = graph.simplify(shape_of(uncropped)[2 + n] + extra - size)
             before = graph.simplify(te.max(as_index(total + (sliding.same != "upper")) // 2, 0))
             after = total - before
         widths[2 + n] = (-before, extra - after)
-    return _biased(graph, shapes.pad(graph, whole, widths), bias)
+    return _biased(graph, shapes.pad(graph, uncropped, widths), bias)
 
 
 def _as_convolution(

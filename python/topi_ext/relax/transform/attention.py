@@ -100,7 +100,7 @@ def _attend(graph: Graph, builder: GraphBuilder, levels: Sequence[_Level], weigh
         return tirx.Select(is_finite(g), (g + 1) * 0.5, real(0))
 
     parts = [_as(builder, x, [batch, queries, n, 2]) for x, n in zip(grids, points, strict=True)]
-    locations = mapped(builder, "locations", location, builder.adopt(relax.op.concat(parts, 2)))
+    locations = mapped(builder, "locations", location, builder.as_value(relax.op.concat(parts, 2)))
     sides = builder.as_sizes([side for x in maps for side in shape_of(x)[2:]], [len(maps), 2])
     inputs = [*map(builder.tensor, (value, sides, by_query(locations, 2), by_query(weights)))]
     (result,) = emit(graph.builder, DeformableAttention(points=points), inputs)
@@ -122,7 +122,7 @@ def _copied(builder: GraphBuilder, maps: Sequence[ir.Expr], batch: Any) -> ir.Ex
             builder, _as(builder, level, [batch, depth, height, width]), [0, 2, 3, 1]
         )
         parts.append(builder.reshape(last, [batch, height * width, 1, depth]))
-    return builder.adopt(relax.op.concat(parts, 1))
+    return builder.as_value(relax.op.concat(parts, 1))
 
 
 def _in_place(graph: Graph, builder: GraphBuilder, maps: Sequence[ir.Expr]) -> ir.Expr | None:
@@ -135,8 +135,8 @@ def _in_place(graph: Graph, builder: GraphBuilder, maps: Sequence[ir.Expr]) -> i
     for heads in (n for n in range(1, batch + 1) if not batch % n):
         shape = [batch // heads, pixels, heads, depth]
         expected = np.arange(found.size, dtype=np.int32).reshape(shape).transpose(0, 2, 3, 1)
-        whole = math.prod(shape_of(roots[0])) == found.size
-        if whole and np.array_equal(found.reshape(expected.shape), expected):
+        covers_root = math.prod(shape_of(roots[0])) == found.size
+        if covers_root and np.array_equal(found.reshape(expected.shape), expected):
             return builder.reshape(roots[0], shape)
     return None
 

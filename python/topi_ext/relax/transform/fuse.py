@@ -95,7 +95,7 @@ class _Block:
     def fused(self) -> relax.DataflowBlock:
         self._inline_views()
         for layer in [layer for layer in self._layers.values() if layer.reduces]:
-            self._take_tail(layer)
+            self._take_epilogue(layer)
         for layer in reversed(list(self._layers.values())):
             self._join_reader(layer)
         tensors = {buffer: tensor for tensor, buffer in self._buffers.items()}
@@ -154,7 +154,7 @@ class _Block:
         self._gone.add(self._layers.pop(earlier.out.buffer).out.buffer)
         later.absorb(earlier)
 
-    def _take_tail(self, head: _Layer) -> None:
+    def _take_epilogue(self, head: _Layer) -> None:
         """Merge the longest run of elementwise layers of which only the last is read elsewhere."""
         order = {layer: place for place, layer in enumerate(self._layers.values())}
         run, best = [head], 1

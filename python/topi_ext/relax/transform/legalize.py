@@ -155,13 +155,13 @@ def _conv2d(
             "depthwise_conv2d", conv.depthwise_conv2d, constant(matrix) if known else matrix
         )
     if groups > 1:
-        share = outputs // groups
+        per_group = outputs // groups
         matrices = _arranged(
             builder,
             constant(matrix) if known else matrix,
             (1, 0, 2),
-            (depth, groups, share),
-            (groups, depth, share),
+            (depth, groups, per_group),
+            (groups, depth, per_group),
         )
         parts = emit("grouped_conv2d", conv.grouped_conv2d, _panels(builder, matrices))
         return op.reshape(builder.emit(op.permute_dims(parts, [1, 2, 3, 0, 4])), shape)
@@ -233,14 +233,14 @@ def _phases(kernel: int, stride: int) -> list[range]:
 def _matmul(builder: relax.BlockBuilder, call: ir.Call) -> ir.Expr | None:
     if not _is_plain(call):
         return None
-    (data, weight), (left, right) = call.args, (list(x.ty.shape) for x in call.args)
-    batched = len(left) == len(right) and all(map(same, left[:-2], right[:-2]))
-    if min(len(left), len(right)) < 2 or not (len(right) == 2 or batched):
+    (data, weight), (lhs, rhs) = call.args, (list(x.ty.shape) for x in call.args)
+    batched = len(lhs) == len(rhs) and all(map(same, lhs[:-2], rhs[:-2]))
+    if min(len(lhs), len(rhs)) < 2 or not (len(rhs) == 2 or batched):
         return None
     return emit_kernel(
         builder,
         "matmul",
-        lambda x, w: matmul.matmul(x, w, right[-1]),
+        lambda x, w: matmul.matmul(x, w, rhs[-1]),
         [data, _panels(builder, weight)],
     )
 

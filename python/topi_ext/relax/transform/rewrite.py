@@ -38,9 +38,9 @@ class Graph:
             expr = bound
             # The torch importer passes a max pool's result through a tuple with its indices.
             if isinstance(expr, ir.TupleGetItem):
-                whole = self.source(expr.tuple_value)
-                if isinstance(whole, ir.Tuple):
-                    expr = whole.fields[expr.index]
+                made = self.source(expr.tuple_value)
+                if isinstance(made, ir.Tuple):
+                    expr = made.fields[expr.index]
         return expr
 
     def producer(self, expr: ir.Expr, name: str) -> ir.Call | None:

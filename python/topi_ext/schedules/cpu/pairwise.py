@@ -74,8 +74,8 @@ def _line(
     """One box against those from `start` to `stop`. A vector of distant boxes is not measured."""
     choice, zero = out.value, tirx.const(0, out.dtype)
     near, measure = choice.args[:2] if ir.is_choice(choice) else (tirx.const(True), choice)
-    whole = program.bind("whole", tirx.truncdiv(stop - start, as_index(lanes)))
-    with program.loop("vector", whole) as vector:
+    full_vectors = program.bind("full_vectors", tirx.truncdiv(stop - start, as_index(lanes)))
+    with program.loop("vector", full_vectors) as vector:
         first = start + vector * lanes
         some = mask(program, lanes, lambda n: out.bound(near, [*row, first + n]))
         with program.when(some != 0), program.lanes(lanes) as n:
@@ -83,7 +83,7 @@ def _line(
             program.store(out.buffer, index, out.bound(tirx.Select(near, measure, zero), index))
         with program.when(some == 0), program.lanes(lanes) as n:
             program.store(out.buffer, [*row, first + n], zero)
-    rest = start + whole * lanes
+    rest = start + full_vectors * lanes
     with program.counted("column", stop - rest, rest) as column:
         program.store(out.buffer, [*row, column], out.at([*row, column]))
 

@@ -267,11 +267,11 @@ class _Blocks:
             return channels.read([image, pixel, group, channels.first + offset + lane])
 
         size = min(self.tile, constant(channels.count) or 1)
-        whole = tirx.truncdiv(channels.count, as_index(size))
-        with program.grid([whole]) as (tile,):
+        full_tiles = tirx.truncdiv(channels.count, as_index(size))
+        with program.grid([full_tiles]) as (tile,):
             yield from self._tile_totals(read, start, samples, tile * size, size)
         if rest := (constant(channels.count) or 0) % size:
-            yield from self._tile_totals(read, start, samples, whole * size, rest)
+            yield from self._tile_totals(read, start, samples, full_tiles * size, rest)
 
     def _tile_totals(
         self, read: Callable[..., Expr], start: Expr, samples: Expr, offset: Expr, width: int

@@ -121,9 +121,9 @@ def _tile(shape: Sequence[Expr], steps: int) -> list[int | None]:
     sizes: list[int | None] = []
     for size in reversed(shape):
         room = max(_TASK_STEPS // max(steps, 1), 1)
-        whole = constant(size) is not None and int(size) <= room
-        sizes.append(None if whole else room)
-        steps *= int(size) if whole else _TASK_STEPS
+        fits = constant(size) is not None and int(size) <= room
+        sizes.append(None if fits else room)
+        steps *= int(size) if fits else _TASK_STEPS
     return sizes[::-1]
 
 

@@ -73,8 +73,8 @@ def pays(product: Product) -> bool:
 def tiling(product: Product, target: Target, config: Config) -> Tiling:
     inputs, outputs = _channels(product)
     most = max(_BLOCK_FLOATS // (_POINTS * (inputs + outputs)), _LEAST_TILES)
-    whole = dataclasses.replace(config, depth=inputs)
-    return fit(whole, target, 1, math.prod(_grid(product)), outputs, most)
+    unchunked = dataclasses.replace(config, depth=inputs)
+    return fit(unchunked, target, 1, math.prod(_grid(product)), outputs, most)
 
 
 def winograd(product: Product, weights: Any, target: Target, tiles: Tiling) -> tirx.Stmt:

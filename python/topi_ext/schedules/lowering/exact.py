@@ -26,10 +26,10 @@ def exact(root: Any, kinds: Iterable[type] = tuple(_OPERATIONS)) -> Any:
     arithmetic out of `root`.
     """
     changes = [(kind, _rounded(_OPERATIONS[kind])) for kind in kinds]
-    return tvm_ffi.structural_map(root, [*changes, (tirx.FloatImm, _whole_constant)])
+    return tvm_ffi.structural_map(root, [*changes, (tirx.FloatImm, _exact_constant)])
 
 
-def _whole_constant(constant: tirx.FloatImm) -> Expr:
+def _exact_constant(constant: tirx.FloatImm) -> Expr:
     """TVM writes a float64 with 15 decimal places, so 1e-30 would become 0."""
     value = constant.value
     if (

@@ -150,11 +150,11 @@ bool release_some(Thread* warp, int size) {
   return release(warp, size, lanes_where(warp, size, is_there)), true;
 }
 
-// The numbers below `size` (at most 32), in the order in which they take their turns.
-struct Turns {
+// The numbers below `size` (at most 32), in the order in which they run.
+struct RunOrder {
   int at[kWarpSize];
 
-  Turns(int size, bool backwards) {
+  RunOrder(int size, bool backwards) {
     for (int i = 0; i < size; i++) at[i] = backwards ? size - 1 - i : i;
     for (int i = size - 1; order >= 2 && i > 0; i--) {
       shuffle_state = shuffle_state * 6364136223846793005u + 1442695040888963407u;
@@ -167,7 +167,7 @@ struct Turns {
 // Takes a warp as far as the next block-wide barrier.
 bool run_warp(Thread* warp, int size, bool backwards) {
   do {
-    const Turns lanes(size, backwards);
+    const RunOrder lanes(size, backwards);
     for (int i = 0; i < size; i++) {
       Thread& thread = warp[lanes.at[i]];
       if (thread.state == kReady) resume(thread);
@@ -194,9 +194,9 @@ bool run_block(bool backwards) {
   int warps = (thread_count + kWarpSize - 1) / kWarpSize;
   for (;;) {
     for (int i = 0; i < thread_count; i++) threads[i].state = kReady;
-    const Turns turns(warps, backwards);
+    const RunOrder warp_order(warps, backwards);
     for (int i = 0; i < warps; i++) {
-      int first = turns.at[i] * kWarpSize;
+      int first = warp_order.at[i] * kWarpSize;
       int size = thread_count - first < kWarpSize ? thread_count - first : kWarpSize;
       if (!run_warp(threads + first, size, backwards)) return false;
     }
@@ -245,8 +245,8 @@ void run_blocks() {
   // runs backwards because the low threads usually produce what the others read.
   const uint64_t plane = uint64_t{gridDim.x} * gridDim.y, blocks = plane * gridDim.z;
   shuffle_state = order;
-  for (uint64_t turn = 0; turn < blocks; turn++) {
-    const uint64_t n = order % 2 ? blocks - 1 - turn : turn;
+  for (uint64_t iteration = 0; iteration < blocks; iteration++) {
+    const uint64_t n = order % 2 ? blocks - 1 - iteration : iteration;
     blockIdx = {unsigned(n % gridDim.x), unsigned(n % plane / gridDim.x), unsigned(n / plane)};
     if (!run_block((n + order) % 2 == 0)) return;
   }

@@ -87,6 +87,6 @@ def awkward_boxes(height: int, width: int, spatial_scale: float, *, images: int 
     in_image = [(0.5, 1.5, 6.5, 8.5), (-1.5, -2.5, 7.5, 4.5), (-3, -3, -0.5, -0.5)]
 
     live = np.vstack([np.array(on_map) / spatial_scale, in_image])
-    tail = np.array([ordinary] * 3) / spatial_scale
+    last_rows = np.array([ordinary] * 3) / spatial_scale
     indices = [*(np.arange(len(live)) % images), -2, -1, 0]
-    return np.column_stack([indices, np.vstack([live, tail])]).astype(np.float32)
+    return np.column_stack([indices, np.vstack([live, last_rows])]).astype(np.float32)

@@ -29,11 +29,11 @@ def survivors(
     limit = np.float64(threshold if rules.double_threshold else boxes.dtype.type(threshold))
     kept = np.empty(0, np.int64)
     for box in order[np.isfinite(boxes[order]).all(axis=1)]:
-        rivals = kept if classes is None else kept[classes[kept] == classes[box]]
-        sides = np.minimum(high[rivals], high[box]) - np.maximum(low[rivals], low[box])
+        earlier = kept if classes is None else kept[classes[kept] == classes[box]]
+        sides = np.minimum(high[earlier], high[box]) - np.maximum(low[earlier], low[box])
         meet = sides >= (-1 if rules.overlaps_gaps else 0)
         shared = np.where(meet, sides + extra, np.float32(0)).prod(axis=1)
-        iou = shared / (areas[rivals] + areas[box] - shared)
+        iou = shared / (areas[earlier] + areas[box] - shared)
         if not (iou.astype(np.float64) > limit).any():
             kept = np.append(kept, box)
     return kept

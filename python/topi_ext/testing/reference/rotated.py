@@ -104,8 +104,8 @@ def _shared_area(a: np.ndarray, b: np.ndarray) -> float:
 def _probiou(a: np.ndarray, b: np.ndarray) -> float:
     def covariance(box: np.ndarray) -> np.ndarray:
         cos, sin = math.cos(box[4]), math.sin(box[4])
-        turn = np.array([[cos, -sin], [sin, cos]])
-        return turn @ np.diag(box[2:4] ** 2 / 12) @ turn.T
+        rotation = np.array([[cos, -sin], [sin, cos]])
+        return rotation @ np.diag(box[2:4] ** 2 / 12) @ rotation.T
 
     (xx, xy), (_, yy) = covariance(a) + covariance(b)
     (dx, dy), determinant = a[:2] - b[:2], max(xx * yy - xy * xy, 0)
@@ -167,9 +167,9 @@ def nms_rotated(
         limit = float(threshold if rules.double_threshold else np.float32(threshold))
         kept: list[int] = []
         order = order[np.isfinite(rows[order]).all(axis=1)]
-        for turn, box in enumerate(order):
-            rivals = rows[order[:turn] if rules.gaussian else kept]
-            iou = box_iou_rotated(rivals, rows[box], clockwise=clockwise, dialect=dialect).astype(
+        for rank, box in enumerate(order):
+            earlier = rows[order[:rank] if rules.gaussian else kept]
+            iou = box_iou_rotated(earlier, rows[box], clockwise=clockwise, dialect=dialect).astype(
                 float
             )
             kept += [box] * (not (iou >= limit if rules.drops_equal else iou > limit).any())
