@@ -21,6 +21,7 @@ def declares(kind: type[Operator]) -> Callable[[Function], Function]:
 
         @functools.wraps(function)
         def declare(*arguments: Any, **keywords: Any) -> Any:
+            function(*arguments, **keywords)  # For a bad call, Python's own error names it.
             bound = signature.bind(*arguments, **keywords)
             bound.apply_defaults()
             operator, tensors = kind.bind(bound.args, bound.kwargs)
