@@ -71,4 +71,4 @@ def test_mypy_sees_every_signature(tmp_path):
         cwd=ROOT,
     )
     assert len(re.findall(r'Revealed type is "def \((?!\*)\w+: ', done.stdout)) == len(lines), done
-    assert len(re.findall(r'Revealed type is "def \([^*].*Target', done.stdout)) == 2, done
+    assert len(re.findall(r'Revealed type is "def \(Any.*, Any.*str', done.stdout)) == 2, done
