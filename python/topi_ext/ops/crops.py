@@ -34,6 +34,7 @@ def crop_and_resize(
     Returns:
         (K, C, height, width) in `layout`, of the dtype of `image`, or float32 if that is uint8.
 
+    >>> import numpy as np
     >>> image = np.arange(9.0).reshape(1, 1, 3, 3)
     >>> crop_and_resize(image, [[0, 0, 0.5, 1.5]], [0], (2, 3), "bilinear", -1).ravel().tolist()
     [0.0, 1.5, -1.0, 3.0, 4.5, -1.0]
@@ -69,6 +70,7 @@ def paste_masks(
     Returns:
         (K, height, width), of the dtype of `masks` if there is no threshold.
 
+    >>> import numpy as np
     >>> paste_masks(np.ones((1, 2, 2)), [[1, 0, 3, 1]], (1, 4), dialect="detectron2").tolist()
     [[[False, True, True, False]]]
     """
