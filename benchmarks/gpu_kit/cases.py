@@ -13,8 +13,8 @@ from topi_ext.core.checks import LAYOUTS, to_layout
 from topi_ext.core.operator import OPERATORS
 from topi_ext.core.spec import Spec
 from topi_ext.models.reference import Reference
-from topi_ext.ops.detection import at_run_time
 from topi_ext.relax import from_onnx
+from topi_ext.runtime.call import at_run_time
 from topi_ext.schedules.dispatch import rule_for
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.testing import random_boxes, small_models

@@ -1,5 +1,7 @@
 """Operators on the inputs where importers go wrong, beside onnxruntime."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -112,6 +114,7 @@ def test_einsum_broadcasts_a_size_of_one():
 
 
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs onnxruntime 1.27, and so Python 3.11")
 def test_nearest_resize_breaks_ties_as_onnxruntime_does(rounding):
     sizes = [(old, new) for old in range(1, 65) for new in range(1, 65)]
     proto = model("float[n] x, int64[1] s", f'y = Resize<nearest_mode="{rounding}">(x, , , s)')

@@ -76,7 +76,9 @@ class _Tile:
         ]
 
         self.slice, self.y, self.x = unravel(block.thread, (tiles.slices, *tiles.team))
-        self.sums = program.allocate("sums", [tiles.thread_rows, tiles.thread_columns], dtype, "local")
+        self.sums = program.allocate(
+            "sums", [tiles.thread_rows, tiles.thread_columns], dtype, "local"
+        )
         with (
             program.unrolled("i", tiles.thread_rows) as i,
             program.unrolled("j", tiles.thread_columns) as j,
@@ -188,7 +190,9 @@ class _Tile:
 class _Fetched:
     """What one thread fetches of a chunk: a run from `column` on, in each of several `lines`."""
 
-    def __init__(self, block: Block, name: str, height: int, width: int, run: int, dtype: str) -> None:
+    def __init__(
+        self, block: Block, name: str, height: int, width: int, run: int, dtype: str
+    ) -> None:
         across = width // run
         down, line = block.threads // across, block.thread // across
         self.run, self.column = run, block.thread % across * run
