@@ -1,11 +1,12 @@
 # Every target sets up what it needs in .venv.
 PYTHON ?= python3
 RELAY_PYTHON ?= python3.10
+CLANG ?= clang-16
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 
-.PHONY: demo test test-all test-rest test-models test-minimum test-relay lint bench tutorials gpu-kit
+.PHONY: demo test test-all test-rest test-models test-minimum test-relay lint bench tutorials gpu-kit runtime
 
 demo: $(VENV)/.demo
 	$(BIN)/topi-ext demo
@@ -53,6 +54,10 @@ bench: $(VENV)/.engines
 
 gpu-kit: $(VENV)/.test
 	$(BIN)/python benchmarks/gpu_kit/pack.py dist/gpu-kit.tar.xz
+
+# After a change to the C runtime. The package ships its LLVM IR, so that users need no C compiler.
+runtime: $(VENV)/.test
+	$(BIN)/python tools/compile_runtime.py $(CLANG)
 
 # Runs the notebooks and stores their outputs. These hold timings, so use an idle machine.
 tutorials: $(VENV)/.tutorials

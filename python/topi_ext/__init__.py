@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 _PACKAGES = ("compute", "dialects", "relax", "relay", "schedules", "testing", "torch", "tuning")
 #: The public functions that are not operators, and the packages that hold them.
-_FUNCTIONS = {"compile_model": "models", "identify": "finder", "load_model": "models"}
+_FUNCTIONS = {
+    "InferenceSession": "models.session",
+    "compile_model": "models.onnx",
+    "identify": "finder",
+    "load_model": "models.loading",
+}
 
 
 def _load(module: str) -> Any:
@@ -45,8 +50,9 @@ if TYPE_CHECKING:
     from topi_ext import torch as torch
     from topi_ext import tuning as tuning
     from topi_ext.finder import identify as identify
-    from topi_ext.models import compile_model as compile_model
-    from topi_ext.models import load_model as load_model
+    from topi_ext.models.loading import load_model as load_model
+    from topi_ext.models.onnx import compile_model as compile_model
+    from topi_ext.models.session import InferenceSession as InferenceSession
     from topi_ext.ops import *  # noqa: F403
 else:
     # TVM takes seconds to import, so each part is loaded when it is first used.

@@ -22,8 +22,7 @@ TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}
 
 def on_cpu(operator, specs, target=None, config=None):
     module = build.build_module(operator, specs, target or host.cpu_target(), config)
-    with threads.bind_to_pool():
-        kernel = module["main"]
+    kernel = threads.on_pool(module)["main"]
     return lambda *arrays: threads.run(kernel, [*map(for_kernel, arrays)])
 
 

@@ -45,8 +45,7 @@ def _read_and_fill() -> Callable[..., None]:
         sch.reorder(loops[3 - lane], loops[lane])
         sch.parallel(loops[0])
         sch.vectorize(loops[lane])
-    with threads.bind_to_pool():
-        return tvm.compile(sch.mod, host.cpu_target()).jit()["main"]
+    return threads.on_pool(tvm.compile(sch.mod, host.cpu_target()).mod)["main"]
 
 
 def facts(problem: Problem) -> dict[str, float]:

@@ -12,7 +12,7 @@ from topi_ext.bench import stock
 from topi_ext.bench.measure import Case, Contender
 from topi_ext.bench.problem import Problem
 from topi_ext.bench.workloads import WORKLOADS, Workload
-from topi_ext.runtime import host, threads
+from topi_ext.runtime import host, llvm, threads
 
 
 def _model(problem: Problem, body: Callable[..., Any], pipeline: Any) -> Callable[[], Any]:
@@ -25,8 +25,8 @@ def _model(problem: Problem, body: Callable[..., Any], pipeline: Any) -> Callabl
             result = builder.emit_output(body(*params))
         builder.emit_func_output(result)
     executable = tvm.compile(builder.get(), host.cpu_target(), relax_pipeline=pipeline)
-    with threads.bind_to_pool():
-        main = relax.VirtualMachine(executable, tvm.cpu())["main"]
+    llvm.set_imports(executable.mod, [*map(threads.on_pool, executable.mod.imports)])
+    main = relax.VirtualMachine(executable, tvm.cpu())["main"]
     tensors = [tvm.runtime.tensor(array) for array in problem.arrays]
     return functools.partial(threads.run, main, tensors)
 

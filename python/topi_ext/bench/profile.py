@@ -1,64 +1,45 @@
 """Where a compiled model's time goes, kernel by kernel."""
 
 import collections
+import itertools
 import math
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tvm
-from tvm.runtime.vm import VMInstrumentReturnKind
 
 from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.compute.nn.winograd import MATRICES
-from topi_ext.models import Model
-from topi_ext.runtime import threads
+from topi_ext.executor.host import Step
+from topi_ext.library.signature import checked_feeds
+from topi_ext.models.compiled import CompiledModel
 
 
 class KernelTime(NamedTuple):
     name: str
-    #: Of its result.
-    shape: tuple[int, ...]
+    #: Of its result. A size that varies is None.
+    shape: tuple[int | None, ...]
     calls: int
     milliseconds: float
     #: None unless it is a convolution or a matmul. Winograd's is that of the direct sum.
     gflops: float | None
 
 
-def profile(model: Model, feeds: Mapping[str, np.ndarray], runs: int = 5) -> list[KernelTime]:
+def profile(
+    model: CompiledModel, feeds: Mapping[str, np.ndarray], runs: int = 5
+) -> list[KernelTime]:
     """The slowest first. Each time is the median over `runs` of all calls in a run."""
     seconds: dict[Any, list[float]] = collections.defaultdict(lambda: [0.0] * runs)
     calls: collections.Counter[Any] = collections.Counter()
-    operations: dict[Any, float] = {}
-    started, run = 0.0, 0
-
-    def observe(_: Any, name: str, before: bool, __: Any, *arguments: Any) -> int:
-        nonlocal started
-        elapsed = time.perf_counter() - started
-        shapes = (
-            []
-            if before
-            else [tuple(x.shape) for x in arguments if isinstance(x, tvm.runtime.Tensor)]
-        )
-        if shapes and not name.startswith(("vm.builtin", "shape_func", "loop", "branch")):
-            if "conv2d" in name and any(
-                len(x) == 4 and x[::3] == (MATRICES, PANEL) for x in shapes
-            ):
-                name = f"winograd_{name.removeprefix('fused_')}"
-            key = name, shapes[-1]
+    operations: collections.Counter[Any] = collections.Counter()
+    for run in range(runs):
+        for step, elements, elapsed in _timed_steps(model, feeds):
+            key = _label(step), step.shapes[-1]
             seconds[key][run] += elapsed
             calls[key] += 1
-            operations[key] = operations.get(key, 0) + _operations(name, shapes)
-        started = time.perf_counter()
-        return VMInstrumentReturnKind.NO_OP
-
-    machine = model.new_machine()
-    machine.set_instrument(observe)
-    tensors = [tvm.runtime.tensor(feeds[port.name]) for port in model.get_inputs()]
-    for run in range(runs):  # noqa: B007 (`observe` reads it)
-        threads.run(machine["main"], tensors)
+            operations[key] += 2 * _terms(key[0], step.shapes) * elements
     rows = []
     for key, times in seconds.items():
         median = statistics.median(times)
@@ -67,8 +48,26 @@ def profile(model: Model, feeds: Mapping[str, np.ndarray], runs: int = 5) -> lis
     return sorted(rows, key=lambda row: -row.milliseconds)
 
 
-def _operations(name: str, shapes: list[tuple[int, ...]]) -> float:
-    """Twice the terms of each sum, read from the shape of the weights."""
+def _timed_steps(
+    model: CompiledModel, feeds: Mapping[str, np.ndarray]
+) -> list[tuple[Step, int, float]]:
+    """Each call of a kernel in one run: its step, the elements of its result, and its seconds."""
+    engine, inputs = model.started(), checked_feeds(model.get_inputs(), feeds)
+    ends = [(0, 0, time.perf_counter())]
+    engine(inputs, lambda step, elements: ends.append((step, elements, time.perf_counter())))
+    steps = model.code.host.steps
+    return [(steps[n], count, end - last[2]) for last, (n, count, end) in itertools.pairwise(ends)]
+
+
+def _label(step: Step) -> str:
+    has_matrices = any(len(x) == 4 and x[::3] == (MATRICES, PANEL) for x in step.shapes)
+    is_winograd = "conv2d" in step.kernel and has_matrices
+    return f"winograd_{step.kernel.removeprefix('fused_')}" if is_winograd else step.kernel
+
+
+def _terms(name: str, given: Sequence[Sequence[int | None]]) -> int:
+    """The terms of each sum, read from the shape of the weights. 0 if that varies."""
+    shapes = [[size or 0 for size in shape] for shape in given]
     if "depthwise" in name:
         terms = next((math.prod(shape[:2]) for shape in shapes if len(shape) == 3), 0)
     elif "conv2d" in name or "matmul" in name:
@@ -83,4 +82,4 @@ def _operations(name: str, shapes: list[tuple[int, ...]]) -> float:
         terms *= 9 if name.startswith("winograd") else 1
     else:
         terms = 0
-    return 2.0 * terms * math.prod(shapes[-1])
+    return terms

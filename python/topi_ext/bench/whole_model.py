@@ -11,13 +11,18 @@ import numpy as np
 
 from topi_ext.bench.measure import Case, Contender
 from topi_ext.bench.profile import profile
-from topi_ext.models import Model, samples
+from topi_ext.models import samples
+from topi_ext.models.compiled import CompiledModel
 from topi_ext.models.onnx import Shapes
 from topi_ext.models.reference import Reference
 
 
 def case(
-    path: Path, compiled: Callable[[], Model], shapes: Shapes, inputs: Path | None, threads: int
+    path: Path,
+    compiled: Callable[[], CompiledModel],
+    shapes: Shapes,
+    inputs: Path | None,
+    threads: int,
 ) -> Case:
     """Our results are checked against those of onnxruntime, if that is installed."""
     model = compiled()

@@ -11,7 +11,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "demo": "pool regions of a photograph, check and time them, and draw the result",
     "bench": "time the operators, or an ONNX model, beside the other engines that are installed",
-    "compile": "compile an ONNX model to a file that needs only TVM's runtime",
+    "compile": "compile an ONNX model to a library for TVM's runtime, or for a plain C program",
     "export": "compile one operator for TVM's runtime, or for a plain C program",
     "tune": "search for faster schedules of a workload, an operator or an ONNX model",
     "identify": "find the operator, dialect and settings that reproduce a recorded output",

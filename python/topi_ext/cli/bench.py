@@ -27,7 +27,7 @@ from topi_ext.bench import (
 )
 from topi_ext.bench.measure import Case, time_case
 from topi_ext.cli import compile, info, options
-from topi_ext.models import compile_model
+from topi_ext.models.onnx import compile_model
 from topi_ext.runtime import host, threads
 
 _SLOWEST = 12
@@ -228,7 +228,7 @@ def _profile_table(kernels: list[dict[str, Any]]) -> Table:
     for row in kernels[:_SLOWEST]:
         table.add_row(
             row["name"].removeprefix("fused_").replace("tir_", ""),
-            "x".join(map(str, row["shape"])),
+            "x".join("?" if size is None else str(size) for size in row["shape"]),
             str(row["calls"]),
             f"{row['milliseconds']:.3g}",
             f"{row['milliseconds'] / total:.0%}",

@@ -1,23 +1,27 @@
 """topi-ext compile"""
 
 import argparse
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from topi_ext.cli import options, shipping
+from topi_ext.executor import c_library
 from topi_ext.extras import require
-from topi_ext.models import Model, compile_model
+from topi_ext.library.model import Model
+from topi_ext.models.compiled import check_output
+from topi_ext.models.loading import load_model
+from topi_ext.models.onnx import compile_model
 from topi_ext.models.progress import progress_bar
 from topi_ext.models.reference import Reference
 from topi_ext.models.samples import Feeds, given_samples, sample_files
-from topi_ext.runtime import host
+from topi_ext.runtime import export, host, plain_c
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL.onnx")
     shipping.add_arguments(parser)
+    parser.add_argument("--name", help="what a C library's functions start with (default: FILE's)")
     add_model_options(parser)
     parser.add_argument(
         "--check",
@@ -59,7 +63,9 @@ def shape(text: str) -> tuple[str, list[int | str]]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    target, path = shipping.checked_target(arguments), arguments.model
+    target, path = shipping.parse_target(arguments.target), arguments.model
+    output, abi = arguments.output, arguments.abi
+    check_output(output, target, abi, arguments.name, arguments.cc)
     options.check_distinct(arguments.output, path)
     if arguments.inputs and not arguments.check:
         raise ValueError("--inputs are for --check")
@@ -74,20 +80,27 @@ def run(arguments: argparse.Namespace) -> None:
         database=arguments.database,
         winograd=arguments.winograd,
     )
-    output = arguments.output.resolve()
-    with tempfile.TemporaryDirectory(prefix=".topi-ext-", dir=output.parent) as folder:
-        # Saved after a run, a library logs a line for each weight whenever it loads.
-        draft = Path(folder, arguments.output.name)
-        with shipping.step(f"cannot write {str(arguments.output)!r}"):
-            model.save(draft, linker=arguments.cc)
+    with export.drafts_beside(output) as folder:
+        draft = folder / output.name
+        with shipping.step(f"cannot write {str(output)!r}"):
+            model.save(draft, abi=abi, name=arguments.name, linker=arguments.cc)
         if arguments.check:
-            _check(model, Reference(path, dict(arguments.shape)), files)
-        draft.replace(output)
+            # What is checked is what ships, unless it would first have to be linked.
+            shipped = load_model(draft) if draft.suffix == ".so" else model
+            _check(shipped, Reference(path, dict(arguments.shape)), files)
+        if abi == "c":
+            plain_c.publish(draft, draft.with_suffix(".h"), output)
+        else:
+            draft.replace(output.resolve())
     inputs = ", ".join(
         f"{name}: {dtype}({', '.join(map(str, shape or ()))})"
         for name, shape, dtype in model.get_inputs()
     )
-    print(f"wrote {arguments.output}: main({inputs})")
+    if abi == "c":
+        function = f"{c_library.checked_name(output, arguments.name)}_run"
+        print(f"wrote {output} and {output.with_suffix('.h')}: {function}({inputs})")
+    else:
+        print(f"wrote {output}: main({inputs})")
 
 
 def _check(model: Model, reference: Reference, files: Sequence[Path]) -> None:

@@ -43,12 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--dtype", choices=_DTYPES, default="float32", help="the feature map's")
     parser.add_argument("--name", help="the exported function's name (default: the operator's)")
-    parser.add_argument(
-        "--abi",
-        choices=("tvm", "c"),
-        default="tvm",
-        help="c writes a .so, .a or .o that needs only libc and libm, and a header beside it",
-    )
     shipping.add_arguments(parser)
 
 

@@ -6,7 +6,8 @@ from importlib import metadata
 
 from tvm.target import codegen
 
-from topi_ext.runtime import cache, host, toolkit
+from topi_ext.library.cache_folder import cache_folder
+from topi_ext.runtime import host, toolkit
 from topi_ext.schedules.cpu import machine
 
 _PACKAGES = ("topi-ext", "apache-tvm", "apache-tvm-ffi", "numpy")
@@ -39,9 +40,9 @@ def hardware() -> dict[str, str]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    kernels = list(cache.folder().glob("*.ll"))
+    kernels = list(cache_folder().glob("*.ll"))
     size = sum(path.stat().st_size for path in kernels) / 2**20
-    stored = f"{cache.folder()} ({len(kernels)} kernels, {size:.1f} MiB)"
+    stored = f"{cache_folder()} ({len(kernels)} kernels, {size:.1f} MiB)"
     facts = {**software(), **hardware(), "kernel cache": stored, "cuda": toolkit.status()}
     for name, value in facts.items():
         print(f"{name:16}{value}")

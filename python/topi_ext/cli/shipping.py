@@ -5,7 +5,6 @@ import contextlib
 import gc
 import io
 import os
-import re
 import sys
 import tempfile
 import traceback
@@ -13,15 +12,9 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from tvm.target import Target, codegen
+from tvm.target import Target
 
-from topi_ext.runtime import export, host
-
-_SHORT_NAMES = {
-    "aarch64": {"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mattr": ["+neon"]},
-    # The source is compiled for the GPU at hand when it is loaded.
-    "cuda": {"kind": "cuda", "arch": "sm_75"},
-}
+from topi_ext.runtime import export, targets
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         required=True,
         metavar="FILE",
-        help="a shared library (.so), or with no need of a linker, objects (.tar) or one (.o)",
+        help="a shared library (.so); or with no need of a linker, objects (.tar) or one (.o)",
+    )
+    parser.add_argument(
+        "--abi",
+        choices=("tvm", "c"),
+        default="tvm",
+        help="c writes a .so, .a or .o that needs no runtime, and a header beside it",
     )
     add_target(parser)
     parser.add_argument("--cc", metavar="PROGRAM", help="the compiler that links a .so")
@@ -42,8 +41,8 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target",
         default="host",
-        help=f"host (this CPU; the default), llvm (any CPU of this family), "
-        f"{', '.join(_SHORT_NAMES)}, or a TVM target as a tag or as JSON",
+        help="host (this CPU; the default), llvm (any CPU of this family), aarch64, x86-64-v3, "
+        "x86-64-v4, a CPU such as cortex-a76, cuda, or a TVM target as a tag or as JSON",
     )
 
 
@@ -56,21 +55,7 @@ def checked_target(arguments: argparse.Namespace) -> Target:
 
 def parse_target(text: str) -> Target:
     with step(f"{text!r} is not a target"):
-        _check_processors(text)
-        target = host.cpu_target() if text == "host" else Target(_SHORT_NAMES.get(text, text))
-    if target.kind.name not in ("llvm", "cuda"):
-        raise ValueError(f"the target must be llvm or cuda, got {target.kind.name}")
-    if target.kind.name == "cuda" and target.host is None:
-        target = target.with_host(Target("llvm"))
-    return target
-
-
-def _check_processors(text: str) -> None:
-    """TVM crashes as it parses a triple whose processor LLVM does not know."""
-    known = "|".join([*codegen.llvm_get_targets(), r"arm64|armv[5-8][al]?|amd64|i686"])
-    for processor in re.findall(r'"mtriple"\s*:\s*"([^"-]*)', text):
-        if not re.fullmatch(known, processor):
-            raise ValueError(f"LLVM knows no processor {processor!r}")
+        return targets.parse(text)
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
 """Compiling an ONNX model in one call."""
 
+import contextlib
 import copy
 import functools
+import io
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,9 @@ from typing import Any
 import tvm
 
 from topi_ext.extras import require
+from topi_ext.library.model import Model, PathLike
+from topi_ext.models.compiled import CompiledModel, Overrides
 from topi_ext.models.compiler import Imported, compile_imported
-from topi_ext.models.model import Model, Overrides, PathLike
 from topi_ext.relax.frontend.onnx import fed_inputs, from_onnx
 from topi_ext.runtime import memory
 from topi_ext.schedules.dispatch import TargetLike
@@ -33,14 +36,15 @@ def compile_model(
     target: TargetLike | None = None,
     database: PathLike | None = None,
     winograd: bool = True,
-) -> Model:
+) -> CompiledModel:
     """Compile an ONNX model, showing progress on a terminal.
 
     Args:
-        path_or_proto: an ONNX file, or what `onnx.load` returns.
+        path_or_proto: an ONNX file, its bytes, or what `onnx.load` returns.
         shapes: for some inputs, a shape in place of the model's. A name stands for any size.
             An input that has an initializer is a constant, unless it is named here.
-        target: an llvm or cuda target; by default this machine's CPU.
+        target: a name such as "aarch64" or "cortex-a76", or an llvm or cuda target. By default
+            it is this machine's CPU.
         database: the work folder of `topi-ext tune` or `topi_ext.tuning.tune_model`.
         winograd: False keeps 3x3 convolutions direct, which is slower and rounds less.
     """
@@ -51,9 +55,39 @@ def compile_model(
         fed = [x.name for x in fed_inputs(proto.graph, shapes or ())]
         options = {"target": target, "database": database, "winograd": winograd}
         overrides = _overrides(proto, fed, shapes or {}, options)
-        return Imported(mod, fed, [x.name for x in proto.graph.output], overrides)
+        metadata = {entry.key: entry.value for entry in proto.metadata_props}
+        outputs = [x.name for x in proto.graph.output]
+        return Imported(mod, fed, outputs, overrides, metadata, _origin(proto, fed))
 
     return compile_imported(importer, target, database, winograd=winograd)
+
+
+def _origin(model: Any, fed: Sequence[str]) -> dict[str, Any]:
+    """What `InferenceSession` tells of the file."""
+    graph, dtype_of = model.graph, require("onnx", "onnx").helper.tensor_dtype_to_np_dtype
+
+    def stated(value: Any) -> dict[str, Any]:
+        tensor = value.type.tensor_type
+        shape = [
+            x.dim_value if x.HasField("dim_value") else x.dim_param or None
+            for x in tensor.shape.dim
+        ]
+        dtype = dtype_of(tensor.elem_type).name if tensor.elem_type else None
+        return {"name": value.name, "dtype": dtype, "shape": shape}
+
+    return {
+        "inputs": [stated(x) for x in graph.input if x.name in fed],
+        "defaults": [stated(x) for x in graph.input if x.name not in fed and model.ir_version > 3],
+        "outputs": [*map(stated, graph.output)],
+        "about": {
+            "description": model.doc_string,
+            "domain": model.domain,
+            "graph_description": graph.doc_string,
+            "graph_name": graph.name,
+            "producer_name": model.producer_name,
+            "version": model.model_version,
+        },
+    }
 
 
 def _overrides(model: Any, fed: Sequence[str], shapes: Shapes, options: Any) -> Overrides | None:
@@ -102,30 +136,58 @@ def _inputs(model: Any) -> dict[str, Any]:
     return {x.name: x.type.tensor_type for x in model.graph.input}
 
 
-def read_model(path_or_proto: Any) -> Any:
+def read_model(source: Any) -> Any:
     onnx = require("onnx", "onnx")
-    if isinstance(path_or_proto, onnx.ModelProto):
-        return path_or_proto
-    if not isinstance(path_or_proto, str | os.PathLike):
-        raise TypeError(
-            f"expected a path or an onnx.ModelProto, got {type(path_or_proto).__name__}"
-        )
-    path = Path(path_or_proto)
-    failure = f"cannot read {str(path)!r} as an ONNX model"
-    if path.stat().st_size >= _LARGEST_FILE:
-        raise ValueError(f"{failure}: it is over 2 GiB, so its weights must be external data")
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        if not model.graph.output:
-            raise ValueError("it holds no graph with outputs")
+    if isinstance(source, onnx.ModelProto):
+        return source
+    with _reading(source) as model:
         size = sum(
             math.prod(x.dims) * onnx.helper.tensor_dtype_to_np_dtype(x.data_type).itemsize
             for x in model.graph.initializer
         )
-        memory.check_room(size * _COPIES, f"compiling {str(path)!r}", "")
-        onnx.load_external_data_for_model(model, str(path.parent))
+        memory.check_room(size * _COPIES, f"compiling {_name(source)}", "")
+        if not isinstance(source, bytes):
+            onnx.load_external_data_for_model(model, str(Path(source).parent))
+        elif _external_files(model):
+            raise ValueError("its weights are in other files, so give its path")
+    return model
+
+
+def external_files(source: Any) -> list[str]:
+    """The names of the files beside a model's own that hold its weights."""
+    with _reading(source) as model:
+        return sorted(_external_files(model))
+
+
+def _external_files(message: Any) -> set[str]:
+    """A tensor may stand anywhere: in an attribute, a branch or a function too."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        return {entry.value for entry in message.external_data if entry.key == "location"}
+    parts = (value for field, value in message.ListFields() if field.message_type)
+    inner = (x for part in parts for x in ([part] if hasattr(part, "ListFields") else part))
+    return set[str]().union(*map(_external_files, inner))
+
+
+@contextlib.contextmanager
+def _reading(source: Any) -> Iterator[Any]:
+    """The model without its external weights. Any error inside names the file."""
+    onnx = require("onnx", "onnx")
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise TypeError(f"expected a path or an onnx.ModelProto, got {type(source).__name__}")
+    failure = f"cannot read {_name(source)} as an ONNX model"
+    if not isinstance(source, bytes) and Path(source).stat().st_size >= _LARGEST_FILE:
+        raise ValueError(f"{failure}: it is over 2 GiB, so its weights must be external data")
+    try:
+        file = io.BytesIO(source) if isinstance(source, bytes) else Path(source)
+        model = onnx.load(file, format="protobuf", load_external_data=False)
+        if not model.graph.output:
+            raise ValueError("it holds no graph with outputs")
+        yield model
     except MemoryError:
         raise
     except Exception as error:  # Protobuf and ONNX each have errors of their own.
         raise ValueError(f"{failure}: {error}") from error
-    return model
+
+
+def _name(source: Any) -> str:
+    return "these bytes" if isinstance(source, bytes) else repr(str(source))

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from topi_ext.extras import require
+from topi_ext.library.signature import Port
 from topi_ext.models import matching, samples
 from topi_ext.models.onnx import Shapes, read_model
 from topi_ext.models.samples import Feeds
-from topi_ext.models.signature import Port
 
 #: Their results have a row for each thing that they choose.
 _SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "TopK")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from topi_ext.extras import require
-from topi_ext.models.signature import Port
+from topi_ext.library.signature import Port
 
 Feeds = dict[str, np.ndarray]
 

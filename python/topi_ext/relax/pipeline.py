@@ -33,6 +33,9 @@ Passes = list[tvm.transform.Pass]
 class Stages(NamedTuple):
     #: From an imported module to unscheduled kernels, which is where tuning starts.
     fuse: Passes
+    #: From scheduled kernels to plain calls of them, which is where our own executor starts.
+    lower: Passes
+    #: The rest of the way to a program for TVM's virtual machine.
     finish: Passes
 
 
@@ -45,14 +48,28 @@ def get_pipeline(
     `database` is a work folder of `topi_ext.tuning`, whose choices replace the default schedules.
     `winograd=False` keeps a CPU's 3x3 convolutions direct, which is slower and rounds less.
     """
+    return _pipeline(target, database, winograd, for_machine=True)
+
+
+def to_kernel_calls(
+    target: Target, database: Folder | None, *, winograd: bool
+) -> tvm.transform.Pass:
+    """`get_pipeline`, up to where each kernel is called on tensors that have no memory yet."""
+    return _pipeline(target, database, winograd, for_machine=False)
+
+
+def _pipeline(
+    target: TargetLike, database: Folder | None, winograd: bool, *, for_machine: bool
+) -> tvm.transform.Pass:
     parsed = _checked(target)
     tuned = None if database is None else Database.open(database)
 
     def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
         with parsed, interruptible():
-            fuse, finish = stages(parsed, winograd)
+            fuse, lower, finish = stages(parsed, winograd)
             chosen = schedule_tuned(tuned, parsed) if tuned else ScheduleOperators(parsed)
-            return tvm.transform.Sequential([*fuse, chosen, schedule_rest(parsed), *finish])(mod)
+            passes = [*fuse, chosen, schedule_rest(parsed), *lower, *finish * for_machine]
+            return tvm.transform.Sequential(passes)(mod)
 
     return tvm.transform.module_pass(transform, opt_level=0, name="TopiExtPipeline")
 
@@ -108,7 +125,6 @@ def stages(target: Target, winograd: bool = True) -> Stages:
     ]
     plan, allocate, *rest = stock.finalize_passes(target)
     finish = [
-        *stock.dataflow_lower_passes(target),
         OutlineBranches(),
         plan,
         allocate,
@@ -116,7 +132,7 @@ def stages(target: Target, winograd: bool = True) -> Stages:
         *rest,
         tirx.transform.prim_func_pass(_mark_unaliased, opt_level=0, name="MarkUnaliased"),
     ]
-    return Stages(fuse, finish)
+    return Stages(fuse, stock.dataflow_lower_passes(target), finish)
 
 
 def _mark_unaliased(func: tirx.PrimFunc, _mod: ir.IRModule, _context: object) -> tirx.PrimFunc:

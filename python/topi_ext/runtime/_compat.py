@@ -1,7 +1,6 @@
 """Every private name of TVM that we rely on, so that a new TVM breaks one file."""
 
 import contextlib
-import ctypes
 import importlib
 import logging
 from collections.abc import Iterator
@@ -9,14 +8,11 @@ from typing import Any
 
 import tvm
 
-#: Each is a module, or "C" for the process's symbols, or "FFI" for TVM's registry; and a name.
+#: Each is a module, or "FFI" for TVM's registry; and a name.
 PRIVATE_NAMES = (
-    "C:TVMBackendAllocWorkspace",
-    "C:TVMBackendParallelLaunch",
-    "C:TVMFFIEnvModRegisterContextSymbol",
-    "C:TVMFFIErrorSetRaisedFromCStr",
     "FFI:ffi.Module.load_from_bytes.cuda",
     "FFI:ffi.Module.load_from_file.ll",
+    "FFI:ffi.Module.load_from_file.so",
     "FFI:runtime.ModulePackImportsToTensor",
     "FFI:s_tir.meta_schedule.using_ipython",
     "tvm.runtime:Tensor._create_view",
@@ -46,7 +42,7 @@ def find(name: str) -> Any:
     try:
         if place == "FFI":
             return tvm.get_global_func(path)
-        found: Any = ctypes.CDLL(None) if place == "C" else importlib.import_module(place)
+        found: Any = importlib.import_module(place)
         for part in path.split("."):
             found = getattr(found, part)
     except (AttributeError, ValueError) as error:
@@ -71,14 +67,9 @@ def load_cuda(code: bytes) -> tvm.runtime.Module:
     return find("FFI:ffi.Module.load_from_bytes.cuda")(code)
 
 
-def runtime_function(name: str) -> int | None:
-    """The address of a function that kernels call, such as "TVMBackendParallelLaunch"."""
-    return ctypes.cast(find(f"C:{name}"), ctypes.c_void_p).value
-
-
-def bind_runtime_function(name: str, address: int | None) -> None:
-    """Make the modules that are loaded from now on call `address` in place of `name`."""
-    find("C:TVMFFIEnvModRegisterContextSymbol")(f"__{name}".encode(), ctypes.c_void_p(address))
+def load_library(path: str) -> tvm.runtime.Module:
+    """A shared library, whatever its file's name is."""
+    return find("FFI:ffi.Module.load_from_file.so")(path, "so")
 
 
 def view_as(tensor: Any, dtype: str) -> tvm.runtime.Tensor:

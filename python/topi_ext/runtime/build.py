@@ -72,8 +72,7 @@ def cached_kernel(
         kernel = Kernel.of(operator.prim_func(inputs))
         build = functools.partial(build_module, operator, inputs, target, config)
         module = cache.cached(description(kernel, target, config), build)
-        with threads.bind_to_pool():
-            return Built(module["main"], scratch.estimator(kernel))
+        return Built(threads.on_pool(module)["main"], scratch.estimator(kernel))
 
 
 @cached_until_edited(maxsize=None)

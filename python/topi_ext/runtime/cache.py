@@ -4,29 +4,24 @@ import base64
 import contextlib
 import functools
 import hashlib
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
 import tvm
 import tvm_ffi
 
+from topi_ext.library.cache_folder import cache_folder
 from topi_ext.runtime import _compat
 
 #: Starts a last line, which LLVM takes for a comment.
 _DEVICE_CODE = b"\n; cuda "
 
 
-def folder() -> Path:
-    return Path(os.environ.get("TOPI_EXT_CACHE") or platformdirs.user_cache_dir("topi-ext"))
-
-
 def cached(description: str, build: Callable[[], tvm.runtime.Module]) -> tvm.runtime.Module:
     """The module stored for `description`, or else a new one, which is stored if it can be."""
     key = hashlib.sha256(f"{_compiler()} {description}".encode()).hexdigest()
-    path = folder() / f"{key}.ll"
+    path = cache_folder() / f"{key}.ll"
     with contextlib.suppress(OSError, RuntimeError):
         seal, _, code = path.read_bytes().partition(b"\n")
         if seal == _seal(key, code):

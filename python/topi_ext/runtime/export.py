@@ -2,8 +2,6 @@
 
 import contextlib
 import shutil
-import struct
-import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,14 +15,12 @@ from topi_ext.compute.sampling.gradient import Gradient
 from topi_ext.core import checks
 from topi_ext.core.operator import Operator
 from topi_ext.core.spec import Input, Spec
+from topi_ext.library import seal
 from topi_ext.runtime import _compat, build, cache, features, llvm
 from topi_ext.schedules.dispatch import scheduled
 from topi_ext.schedules.kernel import Kernel
 
 FORMATS = (".so", ".tar", ".o")
-#: Of an ELF header: the magic number, the machine, and the sections' start, size and count.
-_ELF, _ELF_MAGIC = struct.Struct("<4s14xH20xQ10xHH2x"), b"\x7fELF"
-_ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 
 
 def check_place(path: Path, formats: Sequence[str]) -> None:
@@ -58,75 +54,44 @@ def check_output(path: Path, target: Target, linker: str | None = None) -> None:
         )
 
 
-def save(module: tvm.runtime.Module, target: Target, path: Path, linker: str | None = None) -> None:
-    """Write a kernel or a model in the format that `path` names.
+@contextlib.contextmanager
+def drafts_beside(path: Path) -> Iterator[Path]:
+    """A folder from which a finished file can be renamed to `path`."""
+    with tempfile.TemporaryDirectory(prefix=".topi-ext-", dir=path.resolve().parent) as folder:
+        yield Path(folder)
 
-    The library refuses a CPU that cannot run it. A failure leaves an existing file whole.
-    """
+
+def save(module: tvm.runtime.Module, target: Target, path: Path, linker: str | None = None) -> None:
+    """`write`, for a library that refuses a CPU which cannot run it."""
+
+    def guarded(code: tvm.runtime.Module) -> tvm.runtime.Module:
+        if code.kind != "llvm" or not features.needed(target):
+            return code
+        return llvm.edited(code, lambda text: features.guarded(text, target))
+
+    if module.kind == "llvm":
+        return write(guarded(module), path, linker)
+    # A model holds its code as an import, and cannot be copied.
+    own = list(module.imports)
+    llvm.set_imports(module, [*map(guarded, own)])
+    try:
+        write(module, path, linker)
+    finally:
+        llvm.set_imports(module, own)
+
+
+def write(module: tvm.runtime.Module, path: Path, linker: str | None) -> None:
+    """In the format that `path` names. A failure leaves an existing file whole."""
     options: dict[str, dict[str, Any]] = {
-        ".so": {"cc": linker} if linker else {},
+        ".so": {"options": ["-pthread", "-lm"], **({"cc": linker} if linker else {})},
         ".tar": {},
         ".o": {"fcompile": _OneObject()},
     }
-    destination = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".topi-ext-", dir=destination.parent) as folder:
-        draft = Path(folder, "draft" + path.suffix)
-        with _guarded(module, target) as guarded:
-            guarded.export_library(str(draft), **options[path.suffix])
-        draft.replace(destination)
-
-
-@contextlib.contextmanager
-def _guarded(module: tvm.runtime.Module, target: Target) -> Iterator[tvm.runtime.Module]:
-    def replacement(code: tvm.runtime.Module) -> tvm.runtime.Module:
-        if code.kind != "llvm" or not features.needed(target):
-            return code
-        with_check = code is not module
-        result = llvm.parsed(
-            features.guarded(code.inspect_source("ll"), target, with_check=with_check)
-        )
-        _set_imports(result, code.imports)
-        return result
-
-    if module.kind == "llvm":
-        yield replacement(module)
-        return
-    # A model holds its code as an import, and cannot be copied.
-    own = list(module.imports)
-    _set_imports(module, [*map(replacement, own)])
-    try:
-        yield module
-    finally:
-        _set_imports(module, own)
-
-
-def _set_imports(module: tvm.runtime.Module, imports: Sequence[tvm.runtime.Module]) -> None:
-    module.clear_imports()
-    for other in imports:
-        module.import_module(other)
-
-
-def check_loadable(library: Path, name: Path) -> None:
-    """The system ends a process that loads a library cut short, and calls a foreign one missing."""
-    if library.suffix == ".tar":
-        with contextlib.suppress(tarfile.TarError), tarfile.open(library) as archive:
-            for file in filter(None, map(archive.extractfile, archive)):
-                _check_processor(file.read(_ELF.size), name)
-        return
-    with library.open("rb") as file:
-        header = file.read(_ELF.size).ljust(_ELF.size)
-    _check_processor(header, name)
-    # ELF's table of sections comes last.
-    magic, _, start, size, count = _ELF.unpack(header)
-    if magic != _ELF_MAGIC or library.stat().st_size < start + size * count:
-        raise ValueError(f"{str(name)!r} is cut short, or is not a shared library or an object")
-
-
-def _check_processor(header: bytes, name: Path) -> None:
-    magic, machine, *_ = _ELF.unpack(header.ljust(_ELF.size))
-    ours, theirs = features.processor(), _ELF_MACHINES.get(machine, "another processor")
-    if magic == _ELF_MAGIC and theirs != ours in _ELF_MACHINES.values():
-        raise ValueError(f"{str(name)!r} was compiled for {theirs}, and this machine is {ours}")
+    with drafts_beside(path) as folder:
+        draft = folder / f"draft{path.suffix}"
+        module.export_library(str(draft), **options[path.suffix])
+        seal.add_seal(draft)
+        draft.replace(path.resolve())
 
 
 class _OneObject:

@@ -8,13 +8,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import tvm
 from tvm.target import Target, codegen
 
 from topi_ext.runtime import llvm
-
-#: The function of a model's library that raises unless the CPU can run it.
-CHECK_FUNCTION = "topi_ext_check_cpu"
 
 
 class _Word(NamedTuple):
@@ -107,22 +103,24 @@ define internal i64 @cpu.word(i32 %state, i32 %key) "plain" {
 }""",
 }
 _PLAIN_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
+KINDS = tuple(_PLAIN_CPUS)
 _RAISE = "@TVMFFIErrorSetRaisedFromCStrParts"
 _ARGUMENTS = "ptr %self, ptr %arguments, i32 %count, ptr %result"
 
 _CHECK = """
-@cpu.passed = internal global i1 false
-define internal i32 @cpu.check() "plain" {{
+@cpu.passed = internal global i8 0
+define internal i32 @own_check_cpu() "plain" {{
 start:
   %parts = alloca [{count} x ptr]
-  %passed = load i1, ptr @cpu.passed
+  %flag = load atomic i8, ptr @cpu.passed monotonic, align 1
+  %passed = trunc i8 %flag to i1
   br i1 %passed, label %pass, label %ask
 ask:
   %lacks = call i64 @cpu.lacks()
   %none = icmp eq i64 %lacks, 0
   br i1 %none, label %remember, label %fail
 remember:
-  store i1 true, ptr @cpu.passed
+  atomicrmw xchg ptr @cpu.passed, i8 1 monotonic
   br label %pass
 pass:
   ret i32 0
@@ -140,7 +138,7 @@ _NAME = """
   store ptr %name{n}, ptr %part{n}"""
 _ENTRY = """
 define {linkage}dllexport i32 @__tvm_ffi_{name}({arguments}) "plain" {{
-  %status = call i32 @cpu.check()
+  %status = call i32 @own_check_cpu()
   %passed = icmp eq i32 %status, 0
   br i1 %passed, label %run, label %fail
 run:
@@ -152,10 +150,14 @@ fail:
 MESSAGE = "this library needs instructions that this CPU lacks:"
 
 
+def triple(target: Target | None = None) -> str:
+    given = "" if target is None else str((target.host or target).attrs.get("mtriple", ""))
+    return given or str(codegen.llvm_get_system_triple())
+
+
 def processor(target: Target | None = None) -> str:
     """Such as "x86_64": the target's, or this machine's."""
-    triple = "" if target is None else str((target.host or target).attrs.get("mtriple", ""))
-    name = (triple or codegen.llvm_get_system_triple()).partition("-")[0]
+    name = triple(target).partition("-")[0]
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
 
 
@@ -200,22 +202,30 @@ def _for_any(kind: str, names: Sequence[str], functions: str) -> str:
             lines.append(f"%all{n} = or i64 {total}, %own{n}")
             total = f"%all{n}"
     code = "\n".join([_READERS[kind], *lines, f"ret i64 {total}", "}", functions, ""])
+    return for_any_cpu(code, kind)
+
+
+def for_any_cpu(code: str, kind: str) -> str:
+    """Functions that are marked "plain" use only what every CPU of the kind has."""
     return code.replace('"plain"', f'"target-cpu"="{_PLAIN_CPUS[kind]}" "target-features"=""')
 
 
-def guarded(code: str, target: Target, *, with_check: bool = False) -> str:
-    """A module's LLVM IR, in which each function first makes sure that the CPU can run it.
-
-    `with_check` adds `CHECK_FUNCTION`, which does nothing else.
-    """
-    if not (names := needed(target)):
+def guarded(code: str, target: Target) -> str:
+    """A module's LLVM IR, in which each function first makes sure that the CPU can run it."""
+    if not needed(target):
         return code
     exported = r"(?m)^define (weak )?dllexport (.*?)@__tvm_ffi_(\w+)\("
-    entries = [(linkage, name) for linkage, _, name in re.findall(exported, code)]
-    code = re.sub(exported, r'define internal \2@"\3.unchecked"(', code)
-    if with_check:
-        entries.append(("", CHECK_FUNCTION))
-        code += f'\ndefine internal i32 @"{CHECK_FUNCTION}.unchecked"({_ARGUMENTS}) {{ ret i32 0 }}'
+    entries = "".join(
+        _ENTRY.format(linkage=linkage, name=name, arguments=_ARGUMENTS)
+        for linkage, _, name in re.findall(exported, code)
+    )
+    code = with_check(re.sub(exported, r'define internal \2@"\3.unchecked"(', code), target)
+    return code + for_any_cpu(entries, processor(target))
+
+
+def with_check(code: str, target: Target) -> str:
+    """A module's LLVM IR with `own_check_cpu`, which raises unless the CPU can run the rest."""
+    names = needed(target)
     if processor(target) == "x86_64":
         # AMD alone has SSE4a, which gains nothing and would keep a library from Intel's CPUs.
         code = re.sub(
@@ -231,7 +241,6 @@ def guarded(code: str, target: Target, *, with_check: bool = False) -> str:
         ),
         *([] if _RAISE in code else [f"declare void {_RAISE}(ptr, ptr, i32)"]),
         _CHECK.format(count=len(names) + 1, names=stores, raises=_RAISE),
-        *(_ENTRY.format(linkage=x, name=name, arguments=_ARGUMENTS) for x, name in entries),
     ]
     return code + _for_any(processor(target), names, "\n".join(parts))
 
@@ -239,12 +248,3 @@ def guarded(code: str, target: Target, *, with_check: bool = False) -> str:
 def _without_sse4a(attributes: re.Match[str]) -> str:
     listed = ",".join(filter(None, (attributes[2], "-sse4a")))
     return f'{attributes[1]} "target-features"="{listed}"'
-
-
-def check_library(module: tvm.runtime.Module, name: str) -> None:
-    """Refuse a model's library that this CPU cannot run."""
-    if module.implements_function(CHECK_FUNCTION, query_imports=True):
-        try:
-            module.get_function(CHECK_FUNCTION, query_imports=True)()
-        except RuntimeError as error:
-            raise ValueError(f"cannot load {name!r}: {error}. Compile it for this CPU.") from error

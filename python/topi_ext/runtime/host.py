@@ -3,22 +3,20 @@
 import functools
 import os
 
-import psutil
 import tvm
 from tvm.target import Target, codegen
 
-from topi_ext.runtime import features
+from topi_ext.library import thread_count
+from topi_ext.runtime import features, native
 
 
 @functools.cache
 def cores() -> int:
     """The threads that a call may use: TVM_NUM_THREADS, or every core that the process has."""
-    setting = os.environ.get("TVM_NUM_THREADS")
-    if not setting:
-        return len(psutil.Process().cpu_affinity())
-    if not setting.isdecimal() or not 1 <= int(setting) <= 4096:
-        raise ValueError(f"TVM_NUM_THREADS must be a number from 1 to 4096, got {setting!r}")
-    return int(setting)
+    return thread_count.from_environment() or native.cores()
+
+
+os.register_at_fork(after_in_child=cores.cache_clear)
 
 
 @functools.cache

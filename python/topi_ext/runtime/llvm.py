@@ -3,6 +3,7 @@
 import functools
 import re
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tvm
@@ -17,6 +18,20 @@ def parsed(code: str) -> tvm.runtime.Module:
         path = Path(folder, "code.ll")
         path.write_text(code)
         return _compat.load_llvm(str(path))
+
+
+def edited(module: tvm.runtime.Module, edit: Callable[[str], str]) -> tvm.runtime.Module:
+    """A new module, with the same imports."""
+    result = parsed(edit(module.inspect_source("ll")))
+    set_imports(result, module.imports)
+    return result
+
+
+def set_imports(module: tvm.runtime.Module, imports: Sequence[tvm.runtime.Module]) -> None:
+    imports = list(imports)
+    module.clear_imports()
+    for other in imports:
+        module.import_module(other)
 
 
 @functools.cache

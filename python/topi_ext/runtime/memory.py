@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 
 from topi_ext.core.spec import Spec
+from topi_ext.runtime import native
 
 _CACHE_LINE = 64
 #: The system hands results of these sizes new pages each time, and clearing those takes longer
@@ -50,11 +51,16 @@ def check_room(
     size: int, purpose: str, advice: str = ": pass fewer boxes or images at a time"
 ) -> None:
     """Linux would grant too much, and kill the process later."""
-    if size >= _RECYCLED.stop and size > (available := psutil.virtual_memory().available):
+    if size >= _RECYCLED.stop and size > (available := _available()):
         raise MemoryError(
             f"{purpose} needs {size / 2**30:.1f} GiB and "
             f"{available / 2**30:.1f} GiB is available{advice}"
         )
+
+
+def _available() -> int:
+    in_container = native.memory_limit() - psutil.Process().memory_info().rss
+    return max(min(psutil.virtual_memory().available, in_container), 0)
 
 
 def _new_block(size: int) -> tuple[np.ndarray, int]:

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 import torch
-import tvm
 from torch import Tensor, nn
 
 from topi_ext.core import checks
+from topi_ext.library.model import Model, PathLike
 from topi_ext.models.compiler import Imported, compile_imported
-from topi_ext.models.model import Model, PathLike
 from topi_ext.runtime import threads
 from topi_ext.schedules.dispatch import TargetLike
 from topi_ext.torch.detector_import import import_detector
@@ -22,11 +21,6 @@ class CompiledDetector:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._shape = tuple(model.get_inputs()[0].shape or ())
-
-    @property
-    def executable(self) -> tvm.runtime.Executable:
-        """For `relax.VirtualMachine`. Its function `main` is as `import_detector` describes."""
-        return self._model.executable
 
     def __call__(self, images: Iterable[Tensor]) -> list[dict[str, Tensor]]:
         """For each (C, height, width) image from 0 to 1, its "boxes", "labels" and "scores"."""
@@ -43,7 +37,7 @@ class CompiledDetector:
         return [self._detect(image) for image in images]
 
     def __copy__(self) -> "CompiledDetector":
-        return CompiledDetector(copy.copy(self._model))
+        return CompiledDetector(self._model)
 
     def __deepcopy__(self, memo: object) -> "CompiledDetector":
         return copy.copy(self)
@@ -51,9 +45,16 @@ class CompiledDetector:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a compiled detector cannot be pickled: save it with export(path)")
 
-    def export(self, path: PathLike, *, linker: str | None = None) -> None:
-        """Write a .so, .tar or .o that holds the weights and needs only TVM's runtime."""
-        self._model.save(path, linker=linker)
+    def export(
+        self,
+        path: PathLike,
+        *,
+        abi: str = "tvm",
+        name: str | None = None,
+        linker: str | None = None,
+    ) -> None:
+        """Write a library that holds the weights, as `Model.save` does."""
+        self._model.save(path, abi=abi, name=name, linker=linker)
 
     def _detect(self, image: Tensor) -> dict[str, Tensor]:
         feeds = {"image": image.detach().float().cpu().numpy()}

@@ -111,7 +111,7 @@ def kept(lists: Sequence[Tensor], threshold: Any, dialect: str) -> Tensor | None
     if found is None or not found[0](math.inf, boxes, scores):
         return None
     keep, length = torch.empty(count, dtype=torch.int64), torch.empty((), dtype=torch.int64)
-    found[1](*lists, found[2], keep, length)
+    threads.run(found[1], (*lists, found[2], keep, length), work=0)
     return keep.resize_(length.item())
 
 

@@ -43,9 +43,7 @@ def run_here(job: Job, module: Any, device: Any, *_: Any) -> list[float]:
     """`LocalRunner`'s evaluator. Kernels run on our threads, as they will in use."""
 
     def load(module: Any) -> Any:
-        with threads.bind_to_pool():
-            module.get_function("main")
-        return module
+        return threads.on_pool(module) if module.kind == "llvm" else module
 
     with threads.limit(job.threads):
         return _trial(job, load(module), device, lambda path: load(tvm.runtime.load_module(path)))

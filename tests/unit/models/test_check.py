@@ -7,9 +7,9 @@ from graphs import model
 from PIL import Image
 
 from topi_ext.cli import main
+from topi_ext.library.signature import Port
 from topi_ext.models import samples
 from topi_ext.models.reference import Reference
-from topi_ext.models.signature import Port
 
 RANDOM = np.random.default_rng(0)
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 import tvm_ffi
 from tvm import ir, relax, te, tirx
 
@@ -30,6 +29,7 @@ from topi_ext.relax.graph.values import (
     shape_of,
 )
 from topi_ext.relax.kernels import constant, declared, emit_kernel
+from topi_ext.runtime import native
 
 
 @dataclasses.dataclass
@@ -254,7 +254,7 @@ def _collect_symbols(inputs: Sequence[ir.Expr]) -> Iterator[ir.Var]:
 
 @functools.cache
 def _memory() -> int:
-    return psutil.virtual_memory().total
+    return native.memory_limit()
 
 
 def _is_size(number: Expr, _: Expr) -> Expr:

@@ -1,19 +1,16 @@
-"""Kernels for C programs, which need only libc and libm."""
+"""Kernels for C programs, which need only libc, libm and pthreads."""
 
 import re
-import shlex
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 
 from tvm.target import Target
 
 from topi_ext.core.operator import Operator
 from topi_ext.core.spec import Spec
-from topi_ext.runtime import _compat, export, features, llvm
+from topi_ext.library import linking
+from topi_ext.runtime import _compat, export, features, llvm, native
 from topi_ext.runtime.plain_c.interface import Interface
 
 FORMATS = (".so", ".a", ".o")
@@ -27,39 +24,43 @@ def checked_compiler(path: Path, target: Target, compiler: str | None) -> str:
         raise ValueError(f"a plain C kernel runs on a CPU; got a {target.kind.name} target")
     processor = export.foreign_processor(target)
     compiler = compiler or (f"{processor}-linux-gnu-gcc" if processor else "cc")
-    if not shutil.which(compiler):
-        raise FileNotFoundError(
-            f"a plain C kernel needs a C compiler for its target, and {compiler} was not found: "
-            "name one with --cc"
-        )
+    linking.check_compiler(compiler, "a C library needs a C compiler for its target")
     return compiler
+
+
+def check_name(name: str) -> None:
+    is_ours = name in ("main", "own") or name.startswith("own_")
+    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or is_ours:
+        raise ValueError(f"{name!r} cannot be the name of a C function")
 
 
 def save(
     operator: Operator, inputs: Sequence[Spec], target: Target, name: str, path: Path, compiler: str
 ) -> Interface:
     """Write the kernel to `path`, and its header beside that. A failure leaves both whole."""
+    check_name(name)
     interface = Interface(name, operator, inputs)
     module = export.build_kernel(operator, inputs, target, "kernel", cached=True)
-    destination = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".topi-ext-", dir=destination.parent) as scratch:
-        folder = Path(scratch)
+    with export.drafts_beside(path) as folder:
         code = _private_to(name, features.guarded(module.inspect_source("ll"), target))
         llvm.parsed(code).write_to_file(str(folder / "kernel.o"))
         (folder / "kernel.h").write_text(interface.header())
-        support = resources.files(__package__).joinpath("support.h").read_text()
+        included = [*(f"{unit}.c" for unit in native.IN_LIBRARY), "ffi.h", "kernel.h", "support.h"]
         (folder / "entry.c").write_text(
-            f'#include "kernel.h"\n#define OWN(part) {name}_##part\n{support}{interface.entry()}'
+            f"#define OWN static\n#define NAMED(part) {name}_##part\n"
+            + "".join(f'#include "{file}"\n' for file in included)
+            + interface.entry()
         )
-        _run(folder, compiler, "-std=gnu11", "-O2", "-fPIC", "-c", "entry.c")
-        _run(folder, compiler, "-r", "-nostdlib", "entry.o", "kernel.o", "-o", "draft.o")
-        if path.suffix == ".so":
-            _run(folder, compiler, "-shared", "draft.o", "-lm", "-o", "draft.so")
-        elif path.suffix == ".a":
-            _run(folder, _run(folder, compiler, "-print-prog-name=ar"), "rcs", "draft.a", "draft.o")
-        (folder / f"draft{path.suffix}").replace(destination)
-        shutil.move(folder / "kernel.h", path.with_suffix(".h"))
+        places = (f"-I{place}" for place in (native.FOLDER, Path(__file__).parent))
+        linking.run(folder, compiler, "-std=gnu11", "-O2", "-fPIC", *places, "-c", "entry.c")
+        draft = linking.link(folder, compiler, ["entry.o", "kernel.o"], path.suffix)
+        publish(draft, folder / "kernel.h", path)
     return interface
+
+
+def publish(draft: Path, header: Path, path: Path) -> None:
+    draft.replace(path.resolve())
+    shutil.move(header, path.with_suffix(".h"))
 
 
 def _private_to(name: str, code: str) -> str:
@@ -68,11 +69,3 @@ def _private_to(name: str, code: str) -> str:
         code = re.sub(rf"@{theirs}\b", f"@{name}__{ours}", code)
     code = re.sub(r"(?m)^define (weak )?dllexport", r"define \1hidden", code)
     return code.replace("= linkonce dllexport", "= linkonce hidden")
-
-
-def _run(folder: Path, *command: str) -> str:
-    program = str(Path(shutil.which(command[0]) or command[0]).absolute())
-    done = subprocess.run([program, *command[1:]], cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise OSError(f"{shlex.join(command)} failed: {done.stderr}")
-    return done.stdout.strip()

@@ -18,7 +18,7 @@ _SIGNS = {tirx.Add: "+", tirx.Sub: "-", tirx.Mul: "*", tirx.FloorDiv: "/"}
 
 _HEADER = """\
 /* {settings}
-   Written by `topi-ext export`. Link with -lm. */
+   Written by `topi-ext export`. Link with -lm -pthread. */
 #ifndef TOPI_EXT_{name}_H
 #define TOPI_EXT_{name}_H
 
@@ -37,9 +37,13 @@ extern "C" {{
 /* Why the calling thread's last failed call failed. */
 const char* {name}_error(void);
 
-/* The kernel runs on the calling thread, unless it is given a parallel-for. That must call
+/* The kernel runs on the calling thread, unless this gives it more. 0 stands for as many as the
+   process may use, and 1 ends the others. Do not call this while the kernel runs. */
+void {name}_set_threads(int threads);
+
+/* Or it runs on threads of your own, through a parallel-for. That must call
    `task(job, n)` once for each n from 0 to `count` - 1, on any threads and in any order, and return
-   when all are done. `count` is `threads`, and `pool` is passed on. NULL goes back to one thread.
+   when all are done. `count` is `threads`, and `pool` is passed on. NULL takes it away again.
    Do not call this while the kernel runs. */
 void {name}_set_parallel_for(
     void (*parallel_for)(void* pool, int count, void (*task)(void* job, int n), void* job),
@@ -57,8 +61,6 @@ class Interface:
     """The parameters are the inputs, the outputs, and the free sizes as they first appear."""
 
     def __init__(self, name: str, operator: Operator, inputs: Sequence[Spec]) -> None:
-        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name == "main":
-            raise ValueError(f"{name!r} cannot be the name of a C function")
         self._name, self._operator = name, operator
         outputs = operator.outputs(*inputs)
         labels = ["out"] if len(outputs) == 1 else [f"out{n}" for n in range(len(outputs))]

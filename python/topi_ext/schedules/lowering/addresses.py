@@ -30,7 +30,7 @@ def by_address(func: tirx.PrimFunc, operator: Operator) -> tvm.IRModule:
     inputs = zip(operator.inputs, func.params, strict=False)
     extents = {d: n for e, p in inputs for d, n in zip(e.dims, p.shape, strict=True) if d}
     sizes = [extents[name] for name in operator.free_sizes]
-    scratch, used = _pointer("scratch", "uint8"), as_index(0)
+    scratch, used = pointer("scratch", "uint8"), as_index(0)
     params, program, body = [*sizes, scratch], Program(), func.body
 
     for number, buffer in enumerate(func.params):
@@ -41,14 +41,13 @@ def by_address(func: tirx.PrimFunc, operator: Operator) -> tvm.IRModule:
             body = ir.redirect(body, {buffer: functools.partial(_pick, values)})
             params += values
         else:
-            params.append(_pointer(f"{buffer.name}_address", buffer.dtype))
+            params.append(pointer(f"{buffer.name}_address", buffer.dtype))
             program.add(tirx.DeclBuffer(buffer, data=params[-1]))
 
     if isinstance(body, tvm.s_tir.SBlockRealize):
         for buffer in body.block.alloc_buffers:
-            start = _pointer(f"{buffer.name}_address", buffer.dtype)
-            address = tirx.call_intrin(start.ty, "tirx.handle_add_byte_offset", scratch, used)
-            program.add(tirx.Bind(start, address))
+            start = pointer(f"{buffer.name}_address", buffer.dtype)
+            program.add(tirx.Bind(start, at_offset(scratch, used, start.ty)))
             program.add(tirx.DeclBuffer(buffer, data=start))
             size = math.prod(buffer.shape, start=as_index(tvm.DataType(str(buffer.dtype)).itemsize))
             used += (size + (_ALIGNMENT - 1)) // _ALIGNMENT * _ALIGNMENT
@@ -64,8 +63,13 @@ def by_address(func: tirx.PrimFunc, operator: Operator) -> tvm.IRModule:
     return tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in functions.items()})
 
 
-def _pointer(name: str, dtype: Any) -> tirx.Var:
+def pointer(name: str, dtype: Any) -> tirx.Var:
     return tirx.Var(name, tvm.ir.PointerType(tvm.ir.PrimType(str(dtype)), "global"))
+
+
+def at_offset(start: Expr, offset: Expr, kind: Any = None) -> Expr:
+    """The address `offset` bytes on, as a pointer of this type or else of `start`'s."""
+    return tirx.call_intrin(kind or start.ty, "tirx.handle_add_byte_offset", start, offset)
 
 
 def _pick(values: Sequence[Expr], index: Sequence[Expr]) -> Expr:

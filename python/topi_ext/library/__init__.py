@@ -1,0 +1,1 @@
+"""Running a compiled model. It needs NumPy, and neither TVM nor ONNX."""

@@ -1,0 +1,101 @@
+/* A thread's heap, which serves a kernel's scratch space and a model's tensors. */
+#include "runtime.h"
+
+#include <sys/mman.h>
+
+/* The data follows, `OWN_ALIGNMENT` bytes on. */
+struct own_block {
+  struct own_block* next;
+  uint64_t bytes;
+  int references, idle;
+};
+
+/* Reading the limit on memory takes a few system calls, so small blocks go without. */
+enum { OWN_CHECKED_BYTES = 1 << 24, OWN_IDLE_TRIMS = 8, OWN_LARGEST_PAGE = 1 << 16 };
+
+static struct own_block* own_block_of(void* data) {
+  return (struct own_block*)((char*)data - OWN_ALIGNMENT);
+}
+
+/* Takes the block that `link` points to off its list. */
+static struct own_block* own_unlink(struct own_block** link) {
+  struct own_block* block = *link;
+  *link = block->next;
+  return block;
+}
+
+static void own_push(struct own_block** list, struct own_block* block) {
+  block->next = *list;
+  *list = block;
+}
+
+static void own_discard(struct own_heap* heap, struct own_block** link, int at_once) {
+  struct own_block* block = own_unlink(link);
+  uintptr_t start = ((uintptr_t)block + OWN_LARGEST_PAGE) & -(uintptr_t)OWN_LARGEST_PAGE;
+  uintptr_t stop = ((uintptr_t)block + block->bytes) & -(uintptr_t)OWN_LARGEST_PAGE;
+  heap->bytes -= block->bytes;
+  if (at_once && start < stop) madvise((void*)start, stop - start, MADV_DONTNEED);
+  free(block);
+}
+
+static struct own_block* own_new_block(struct own_heap* heap, uint64_t bytes) {
+  /* Linux would grant too much, and kill the process later. */
+  uint64_t limit = bytes < OWN_CHECKED_BYTES ? UINT64_MAX : own_memory_limit("");
+  if (bytes > limit || bytes > PTRDIFF_MAX / 2) return NULL;
+  void* block = NULL;
+  while (heap->bytes + bytes > limit || posix_memalign(&block, OWN_ALIGNMENT, OWN_ALIGNMENT + bytes)) {
+    if (!heap->spare) return NULL;
+    own_discard(heap, &heap->spare, 1);
+  }
+  heap->bytes += bytes;
+  ((struct own_block*)block)->bytes = bytes;
+  return block;
+}
+
+OWN void* own_take(struct own_heap* heap, uint64_t bytes) {
+  /* A block that is far too large is left for a request that needs it. */
+  struct own_block **fitting = NULL, **outgrown = NULL;
+  for (struct own_block** link = &heap->spare; *link; link = &(*link)->next) {
+    uint64_t size = (*link)->bytes;
+    if (size >= bytes && size / 4 <= bytes && (!fitting || size < (*fitting)->bytes)) fitting = link;
+    if (size < bytes && size > bytes / 2) outgrown = link;
+  }
+  if (!fitting && outgrown) own_discard(heap, outgrown, 1);
+  struct own_block* block = fitting ? own_unlink(fitting) : own_new_block(heap, bytes);
+  if (!block) {
+    OWN_FAIL(OWN_NO_MEMORY, "cannot allocate %llu bytes of scratch memory",
+             (unsigned long long)bytes);
+    return NULL;
+  }
+  block->references = 1, block->idle = 0;
+  own_push(&heap->used, block);
+  return (char*)block + OWN_ALIGNMENT;
+}
+
+OWN void own_retain(void* data) { own_block_of(data)->references++; }
+
+OWN void own_release(struct own_heap* heap, void* data) {
+  struct own_block *block = own_block_of(data), **link = &heap->used;
+  if (--block->references) return;
+  while (*link != block) link = &(*link)->next;
+  own_push(&heap->spare, own_unlink(link));
+}
+
+OWN void own_release_all(struct own_heap* heap, int kept) {
+  struct own_block** link = &heap->used;
+  while (kept--) link = &(*link)->next;
+  while (*link) own_push(&heap->spare, own_unlink(link));
+}
+
+OWN void own_trim(struct own_heap* heap) {
+  for (struct own_block** link = &heap->spare; *link;)
+    if (++(*link)->idle > OWN_IDLE_TRIMS)
+      own_discard(heap, link, 1);
+    else
+      link = &(*link)->next;
+}
+
+OWN void own_clear(struct own_heap* heap, int at_once) {
+  own_release_all(heap, 0);
+  while (heap->spare) own_discard(heap, &heap->spare, at_once);
+}
