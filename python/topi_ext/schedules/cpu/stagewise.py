@@ -61,13 +61,13 @@ def scheduled(
 
     def statement(stage: Stage) -> tirx.Stmt | None:
         role, nest = stage.facts.role, nests[stage]
-        is_fast = str(stage.dtype) in FAST_DTYPES
         if stage in own:
             return own[stage]
         if scatter := Scatter.of(nest):
             return _scatter(scatter, config.channels, lanes)
         if role is None:
             return nest
+        is_fast = stage.dtype in FAST_DTYPES
         if stage.buffer in views or (role == Role.LHS and is_fast):
             return None
         if stage.facts.planar and isinstance(stage.shape[3], int):
