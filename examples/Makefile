@@ -12,7 +12,7 @@ roi_align.a:
 		aligned=true --channels 1 --abi c -o $@
 
 pool_boxes: pool_boxes.c roi_align.a
-	$(CC) -I. $^ -lm -o $@
+	$(CC) -I. $^ -lm -pthread -o $@
 
 # The program names nothing in TVM's runtime, which the model needs, so the linker would drop it.
 run_detector: run_detector.cc

@@ -94,7 +94,7 @@ def test_accelerated_model_with_other_parts():
 def test_compiles_for_cuda():
     with nvcc.keeping_source():
         detector = compile_detector(tiny(), (50, 70), {"kind": "cuda", "arch": "sm_90"})
-    kernels = nvcc.compile_source(detector.executable)
+    kernels = nvcc.compile_source(detector._model.code)
     for operator in ("nms", "multiscale_roi_align", "batched_nms"):
         assert any(name.startswith(operator) for name in kernels)
 

@@ -1,4 +1,4 @@
-"""Real exports, compiled by the command and compared with onnxruntime."""
+"""Real exports, compiled to both kinds of library and compared with onnxruntime."""
 
 import itertools
 import subprocess
@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 import pytest
 import tvm
+from c_programs import from_c
+from graphs import assert_same
 
 import topi_ext
-from topi_ext.cli import main
 from topi_ext.models.reference import Reference
 from topi_ext.testing import nvcc
 
@@ -39,8 +40,11 @@ OTHERS = [
 def test_gives_onnxruntimes_detections(name, tmp_path):
     subprocess.run([sys.executable, exporters.__file__, name, tmp_path], check=True)
     path, library = tmp_path / f"{name}.onnx", tmp_path / "model.so"
-    assert main(["compile", str(path), "-o", str(library)]) == 0
-    model, reference = topi_ext.load_model(library), Reference(path)
+    compiled, reference = topi_ext.compile_model(path), Reference(path)
+    compiled.save(library)
+    compiled.save(tmp_path / "plain.so", abi="c")
+    assert (tmp_path / "plain.so").stat().st_size - compiled.code.host.weights.words.nbytes < 2e6
+    model, plain = topi_ext.load_model(library), from_c(tmp_path / "plain.so")
     both = np.load(tmp_path / f"{name}.npy")
     batches = [both[:1], both[1:], both[:1] * 0]
     if "dynamic" in name:
@@ -48,6 +52,7 @@ def test_gives_onnxruntimes_detections(name, tmp_path):
     found = 0
     for images in batches:
         actual = model.run(None, {"images": images})
+        assert_same(plain(images), actual, 0)
         if fault := reference.disagreement({"images": images}, actual):
             # Seeded weights amplify the rounding of a flat image, in onnxruntime too.
             assert not images.any(), fault

@@ -11,7 +11,7 @@ from tvm.target import codegen
 
 import topi_ext
 from topi_ext.cli import main
-from topi_ext.runtime import features, host
+from topi_ext.runtime import features, host, llvm
 
 assert platform.machine() == "x86_64", "these tests name x86's instructions"
 #: No CPU has both AMD's old XOP and AVX-512.
@@ -34,7 +34,7 @@ def test_the_host_target_has_no_feature_that_a_virtual_machine_hides(monkeypatch
     target = host.cpu_target.__wrapped__()
     assert set(features.needed(target)) == real
     compiled = topi_ext.compile_model(PROTO, target=target)
-    assert "zmm" not in compiled._module.imports[0].inspect_source("asm")
+    assert "zmm" not in llvm.parsed(compiled.code.for_library("c_abi")).inspect_source("asm")
     assert compiled.run(None, {"x": X})[0].tolist() == [1] * 64
 
 

@@ -49,7 +49,8 @@ def test_other_dtypes_on_aarch64(dtype, tmp_path):
 def test_clean_under_valgrind(name, tmp_path):
     kernel = next(OPERATORS[name].variants())
     arrays = example_arrays(kernel, 22)
-    assert_close(call_from_c(kernel, arrays, tmp_path, "valgrind"), right_answer(kernel, arrays))
+    results = call_from_c(kernel, arrays, tmp_path, "valgrind", threads=3, on_pool=True)
+    assert_close(results, right_answer(kernel, arrays))
 
 
 FAILURES = r"""

@@ -1,7 +1,10 @@
 """Plain C exports, called from a C program that reads and writes their arrays as files."""
 
+import ctypes
+import itertools
 import platform
 import subprocess
+from pathlib import Path
 
 import numpy as np
 
@@ -9,22 +12,19 @@ from topi_ext.cli.shipping import parse_target
 from topi_ext.core.spec import Spec
 from topi_ext.runtime import plain_c
 
+# Valgrind knows no AVX-512.
+FOR_VALGRIND = "haswell" if platform.machine() == "x86_64" else "llvm"
+VALGRIND = ["valgrind", "-q", "--error-exitcode=9", "--fair-sched=yes"]
 #: For each processor: the target, the compiler, and what runs a program.
 MACHINES = {
     "host": ("host", "cc", []),
     "aarch64": ("aarch64", "aarch64-linux-gnu-gcc", ["qemu-aarch64"]),
-    # Valgrind knows no AVX-512.
     "valgrind": (
-        '{"kind": "llvm", "mcpu": "haswell"}' if platform.machine() == "x86_64" else "llvm",
+        FOR_VALGRIND,
         "cc",
-        [
-            "valgrind",
-            "-q",
-            "--error-exitcode=9",
-            "--leak-check=full",
-            "--errors-for-leak-kinds=all",
-        ],
+        [*VALGRIND, "--leak-check=full", "--errors-for-leak-kinds=all"],
     ),
+    "helgrind": (FOR_VALGRIND, "cc", [*VALGRIND, "--tool=helgrind"]),
 }
 
 PROGRAM = """
@@ -41,12 +41,14 @@ static void backwards(void* pool, int count, void (*task)(void*, int), void* job
 int main(void) {{
   size_t bytes[] = {{{bytes}}};
   void* a[{count}];
-  k_set_parallel_for(backwards, NULL, {threads});
+  if ({on_pool}) k_set_threads({threads});
+  else k_set_parallel_for(backwards, NULL, {threads});
   for (int n = 0; n < {count}; n++) a[n] = malloc(bytes[n]);
   for (int n = 0; n < {inputs}; n++) if (fread(a[n], 1, bytes[n], stdin) != bytes[n]) return 3;
   if (k({arguments})) return fputs(k_error(), stderr), 4;
   for (int n = {inputs}; n < {count}; n++) fwrite(a[n], 1, bytes[n], stdout);
   for (int n = 0; n < {count}; n++) free(a[n]);
+  k_set_threads(1);
   return 0;
 }}
 """
@@ -58,7 +60,7 @@ def export(operator, arrays, path, machine="host", name="k"):
     return plain_c.save(operator, specs, parse_target(target), name, path, compiler)
 
 
-def run_program(source, folder, machine="host", more=("k.a",), given=b""):
+def run_program(source, folder, machine="host", more=("k.a",), given=b"", words=()):
     _, compiler, runner = MACHINES[machine]
     (folder / "main.c").write_text(source)
     flags = [
@@ -67,15 +69,17 @@ def run_program(source, folder, machine="host", more=("k.a",), given=b""):
         "-Wextra",
         "-pedantic",
         "-Werror",
-        *["-static"] * (machine == "aarch64"),
+        *["-static"] * ("grind" not in machine),
     ]
-    subprocess.run([compiler, *flags, "main.c", *more, "-lm"], cwd=folder, check=True)
-    done = subprocess.run([*runner, "./a.out"], cwd=folder, input=given, capture_output=True)
+    subprocess.run([compiler, *flags, "main.c", *more, "-lm", "-pthread"], cwd=folder, check=True)
+    done = subprocess.run(
+        [*runner, "./a.out", *words], cwd=folder, input=given, capture_output=True
+    )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout
 
 
-def call_from_c(operator, arrays, folder, machine, threads=1):
+def call_from_c(operator, arrays, folder, machine, threads=1, on_pool=False):
     interface = export(operator, arrays, folder / "k.a", machine)
     outputs = [np.empty(*spec) for spec in operator.outputs(*map(Spec.of, arrays))]
     sizes = {
@@ -89,6 +93,7 @@ def call_from_c(operator, arrays, folder, machine, threads=1):
         count=count,
         inputs=len(arrays),
         threads=threads,
+        on_pool=int(on_pool),
         arguments=", ".join(
             [*(f"a[{n}]" for n in range(count)), *(str(sizes[n]) for n in interface.sizes)]
         ),
@@ -99,3 +104,40 @@ def call_from_c(operator, arrays, folder, machine, threads=1):
         np.frombuffer(written[start:], x.dtype, x.size).reshape(x.shape)
         for start, x in zip(starts, outputs, strict=False)
     ]
+
+
+def run_detect(folder, machine, images, like):
+    """The outputs of `examples/detect.c` with the folder's detector.a, shaped as `like` are."""
+    source = (Path(__file__).parents[2] / "examples/detect.c").read_text()
+    images.tofile(folder / "image.f32")
+    words = ["image.f32", *map(str, images.shape)]
+    lines = run_program(source, folder, machine, ["detector.a"], words=words).splitlines()
+    return [
+        np.array(line.rpartition(b":")[2].split()).astype(x.dtype).reshape(-1, *x.shape[1:])
+        for line, x in zip(lines, like, strict=True)
+    ]
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("rank", ctypes.c_int64), ("shape", ctypes.c_int64 * 8))
+
+
+def from_c(path):
+    """A model of one input, through the functions of its header."""
+    create, run, output = (
+        getattr(ctypes.CDLL(path), f"{path.stem}_{x}") for x in ("create", "run", "output")
+    )
+    create.restype, output.restype = ctypes.c_void_p, ctypes.POINTER(ctypes.c_char_p)
+    detector = ctypes.c_void_p(create(0))
+    dtypes = [np.dtype(x[1].decode()) for x in itertools.takewhile(bool, map(output, range(99)))]
+
+    def call(images):
+        images, results = np.ascontiguousarray(images), (Tensor * len(dtypes))()
+        given = Tensor(images.ctypes.data, images.ndim, images.shape)
+        assert run(detector, ctypes.byref(given), results) == 0
+        arrays = [np.empty(x.shape[: x.rank], y) for x, y in zip(results, dtypes, strict=True)]
+        for array, result in zip(arrays, results, strict=True):
+            ctypes.memmove(array.ctypes.data, result.data, array.nbytes)
+        return arrays
+
+    return call

@@ -15,7 +15,7 @@ from topi_ext.executor.frame import Frame, Tensor, nth_slot, runtime
 from topi_ext.executor.weights import Weights
 from topi_ext.relax.transform.rewrite import operator_name
 from topi_ext.schedules.lowering.addresses import at_offset
-from topi_ext.schedules.lowering.ir import same, substitute
+from topi_ext.schedules.lowering.ir import is_buffer, same, substitute
 
 #: What a Relax variable holds: a `Tensor`, a tuple of values, a list of sizes, or a number.
 Value = Any
@@ -178,10 +178,10 @@ class _Function:
             self.lowered[name] = ir.GlobalVar(f"kernel.{name}")
             self.host.functions[self.lowered[name]] = kernels.by_pointer(func)
         pairs = list(zip(func.params, arguments, strict=True))
-        tensors = [(param, x) for param, x in pairs if kernels.is_buffer(param)]
-        sizes = {param: x for param, x in pairs if not kernels.is_buffer(param)}
+        tensors = [(param, x) for param, x in pairs if is_buffer(param)]
+        sizes = {param: x for param, x in pairs if not is_buffer(param)}
         self._match_sizes([(x.shape, param.shape) for param, x in tensors], sizes, name)
-        given = [frame.use(x) if kernels.is_buffer(param) else x for param, x in pairs]
+        given = [frame.use(x) if is_buffer(param) else x for param, x in pairs]
         given += [sizes[size].astype(size.ty.dtype) for size in kernels.unstated_sizes(func)]
         frame.fail_if(ir.Call(self.lowered[name], given, ret_ty=kernels.STATUS) != 0)
         elements = math.prod(tensors[-1][1].shape, start=as_index(1))

@@ -9,6 +9,7 @@ from tvm.target import Target
 
 from topi_ext.compute.program import Program
 from topi_ext.schedules.lowering.addresses import pointer
+from topi_ext.schedules.lowering.ir import is_buffer
 
 STATUS = ir.PrimType("int32")
 _CPU = 1
@@ -19,10 +20,6 @@ def unstated_sizes(func: tirx.PrimFunc) -> list[ir.Var]:
     extents = (n for param in func.params if is_buffer(param) for n in param.shape)
     stated = set(func.params)
     return [*dict.fromkeys(n for n in extents if isinstance(n, ir.Var) and n not in stated)]
-
-
-def is_buffer(param: Any) -> bool:
-    return isinstance(param.ty, tirx.BufferType)
 
 
 def by_pointer(func: tirx.PrimFunc) -> tirx.PrimFunc:

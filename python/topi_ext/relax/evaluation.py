@@ -16,8 +16,9 @@ from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.core.spec import Spec, as_index
-from topi_ext.schedules.formula import Formula, formulas
+from topi_ext.schedules.formula import Formula
 from topi_ext.schedules.lowering import ir
+from topi_ext.schedules.stage import formulas
 
 #: No size or slice bound is taken to be larger, so that sums and differences cannot overflow.
 HUGE = 2**40

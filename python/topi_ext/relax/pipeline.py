@@ -25,6 +25,7 @@ from topi_ext.runtime.database import Database, Folder
 from topi_ext.runtime.interrupts import interruptible
 from topi_ext.schedules import marks
 from topi_ext.schedules.dispatch import TargetLike
+from topi_ext.schedules.lowering.ir import is_buffer
 from topi_ext.schedules.lowering.weights import lower_weights
 
 Passes = list[tvm.transform.Pass]
@@ -141,5 +142,5 @@ def _mark_unaliased(func: tirx.PrimFunc, _mod: ir.IRModule, _context: object) ->
     That is often the VM's shape arithmetic, which has none, and our kernels then lose a fifth of
     their speed. With one buffer it has nothing to alias.
     """
-    buffers = [param for param in func.params if isinstance(param.ty, tirx.BufferType)]
+    buffers = [*filter(is_buffer, func.params)]
     return func.with_attr("tirx.noalias", True) if len(buffers) <= 1 else func

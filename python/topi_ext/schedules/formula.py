@@ -1,4 +1,4 @@
-"""A layer's stages as formulas, which can be composed with each other and placed in any loops."""
+"""A function's stages as formulas, which can be composed and placed in any loops."""
 
 from __future__ import annotations
 
@@ -9,21 +9,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import tvm
-import tvm_ffi
-from tvm import s_tir, te, tirx
+from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr
-from topi_ext.compute.nn.reductions import COMBINERS
 from topi_ext.core.roles import Facts
-from topi_ext.core.spec import as_index
+from topi_ext.core.spec import Spec, as_index
 from topi_ext.schedules.lowering import ir
-from topi_ext.schedules.stage import Stage
 
 #: A size that is known only at run time is taken to be about this.
 UNKNOWN_SIZE = 64
 #: Inlining doubles an expression at each value that is used twice; this stops the doubling.
 _INLINED_LOADS = 48
-_REDUCERS = {tirx.Add: "sum", tirx.Mul: "prod", tirx.Max: "max", tirx.Min: "min"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,13 +32,18 @@ class Formula:
     facts: Facts
     steps: Sequence[tuple[Any, Expr]] = ()
     init: Expr | None = None
-    #: "sum", "prod", "max" or "min", and its function of the total so far and a term.
+    #: "sum", "prod", "max", "min" or "other", and its function of the total so far and a term.
     reducer: str = "sum"
     combine: Callable[[Expr, Expr], Expr] = tirx.Add
 
     @property
-    def shape(self) -> list[Expr]:
-        return [*map(as_index, self.buffer.shape)]
+    def shape(self) -> tuple[Any, ...]:
+        """A size that is known is an int."""
+        return Spec.of(self.buffer).shape
+
+    @property
+    def dtype(self) -> str:
+        return str(self.buffer.dtype)
 
     @functools.cached_property
     def loads(self) -> list[tvm.ir.TensorLoad]:
@@ -61,8 +62,12 @@ class Formula:
         """If it only moves elements about, the loads that they come from."""
         return None if self.steps else _moved(self.value)
 
+    def bound(self, expr: Expr, indices: Sequence[Expr]) -> Expr:
+        """One of its expressions, for the element at `indices`."""
+        return ir.substitute(expr, dict(zip(self.axes, map(as_index, indices), strict=True)))
+
     def at(self, indices: Sequence[Expr]) -> Expr:
-        return ir.substitute(self.value, dict(zip(self.axes, map(as_index, indices), strict=True)))
+        return self.bound(self.value, indices)
 
     def inlining(self, others: Iterable[Formula]) -> Formula:
         readers = {other.buffer: other.at for other in others if other.buffer in self.sources}
@@ -110,7 +115,7 @@ class Formula:
             )
 
         notes = self.facts.annotation() if self.facts.role else None
-        return te.compute(self.shape, element, self.buffer.name, attrs=notes)
+        return te.compute([*map(as_index, self.shape)], element, self.buffer.name, attrs=notes)
 
 
 def inlined(stages: Sequence[Formula], kept: Collection[Any]) -> list[Formula]:
@@ -141,95 +146,6 @@ def is_contiguous(load: tvm.ir.TensorLoad, var: Any) -> bool:
         n for n, size in zip(load.indices, load.source.shape, strict=True) if ir.constant(size) != 1
     ]
     return not any(ir.mentions(index, var) for index in long[:-1])
-
-
-def formulas(func: tirx.PrimFunc) -> list[Formula] | None:
-    """The function's stages, if each is a plain `te.compute`."""
-    if (
-        not isinstance(func.body, s_tir.SBlockRealize)
-        or func.body.block.iter_vars
-        or func.body.block.match_buffers
-    ):
-        return None
-    found = [formula_of(nest) for nest in ir.nests(func)]
-    stages = [stage for stage in found if stage]
-    return stages if len({stage.buffer for stage in stages}) == len(found) else None
-
-
-def formula_of(nest: Any) -> Formula | None:
-    loops = ir.perfect_nest(nest) if isinstance(nest, tirx.For) else []
-    realize = loops[-1].body if loops else nest
-    if not isinstance(realize, s_tir.SBlockRealize) or ir.constant(realize.predicate) != 1:
-        return None
-    block, store = realize.block, realize.block.body
-    if not isinstance(store, tirx.BufferStore) or block.match_buffers:
-        return None
-    bindings = zip(loops, realize.iter_values, block.iter_vars, strict=False)
-    whole = all(
-        at.kind == tirx.ForKind.SERIAL
-        and ir.constant(at.min) == 0
-        and ir.same(at.extent, axis.dom.extent)
-        and (at.loop_var.same_as(value) or ir.constant(at.extent) == 1)
-        for at, value, axis in bindings
-    )
-    stage = Stage(Facts.of(block.annotations), block, block)
-    axes = stage.axes if len(store.indices) else []
-    extents = [
-        axis.dom.extent for axis in block.iter_vars if axis.iter_type == tirx.IterVar.DataPar
-    ]
-    if (
-        not whole
-        or len(axes) != len(store.indices)
-        or len(loops) not in (len(block.iter_vars), len(axes) + len(stage.steps))
-    ):
-        return None
-    for axis, index, extent, size in zip(
-        axes, store.indices, extents, store.buffer.shape, strict=False
-    ):
-        if not (ir.same(extent, size) and (axis.same_as(index) or ir.constant(size) == 1)):
-            return None
-    result = Formula(store.buffer, axes, store.value, stage.facts)
-    if stage.steps:
-        update = _update(store)
-        if update is None or stage.init is None:
-            return None
-        term, reducer, combine = update
-        result = Formula(
-            store.buffer, axes, term, stage.facts, stage.steps, stage.init, reducer, combine
-        )
-    return None if store.buffer in result.sources else _widened(result)
-
-
-def _update(store: tirx.BufferStore) -> tuple[Expr, str, Callable[[Expr, Expr], Expr]] | None:
-    """The term that a reduction's step adds to its total, its reducer, and how they combine."""
-    value, total = store.value, tirx.BufferLoad(store.buffer, store.indices)
-    if type(value) in _REDUCERS and tvm_ffi.structural_equal(value.a, total):
-        return value.b, _REDUCERS[type(value)], type(value)
-    for reducer in ("max", "min") if isinstance(value, tirx.Let) else ():
-        if tvm_ffi.structural_equal(value, COMBINERS[reducer](total, value.value)):
-            return value.value, reducer, COMBINERS[reducer]
-    return None
-
-
-def _widened(stage: Formula) -> Formula:
-    """With int64 axes, which a kernel that was written by hand often lacks."""
-    own = [*stage.axes, *(var for var, _ in stage.steps)]
-    wide = {var: tirx.Var(var.name, "int64") for var in own if str(var.ty.dtype) != "int64"}
-    if not wide:
-        return stage
-
-    def read(load: tvm.ir.TensorLoad) -> Expr:
-        bare = (n.value if isinstance(n, tirx.Cast) and n.value in new else n for n in load.indices)
-        return tirx.BufferLoad(load.source, [*map(as_index, bare)])
-
-    new = set(wide.values())
-    value = ir.substitute(stage.value, {old: var.astype(old.ty.dtype) for old, var in wide.items()})
-    return dataclasses.replace(
-        stage,
-        axes=[wide.get(var, var) for var in stage.axes],
-        value=ir.rewrite(value, tvm.ir.TensorLoad, read),
-        steps=[(wide.get(var, var), as_index(extent)) for var, extent in stage.steps],
-    )
 
 
 def _moved(value: Expr) -> list[tvm.ir.TensorLoad] | None:

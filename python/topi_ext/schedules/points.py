@@ -50,7 +50,7 @@ class Gather:
         self.taps = [(self.total.steps[n][0], outer[n].dom.extent) for n in (0, 1)]
         self.samples = self.total.steps[2:]
         # The choice is on a weight of zero, and a tap's pixel is on the map whenever it is not.
-        term = self.total.value.b
+        term = self.total.value
         term = term.args[1] if ir.is_choice(term) else term
         own = self.features.buffer
         (load,) = (x for x in ir.collect(term, tvm.ir.TensorLoad) if x.source.same_as(own))

@@ -43,11 +43,11 @@ class Product(NamedTuple):
 
     @property
     def batch(self) -> list[Expr]:
-        return self.sums.shape[: self.sums.facts.batch]
+        return _sizes(self.sums)[: self.sums.facts.batch]
 
     @property
     def rows(self) -> list[Expr]:
-        return self.sums.shape[self.sums.facts.batch : -1]
+        return _sizes(self.sums)[self.sums.facts.batch : -1]
 
     @property
     def row_count(self) -> Expr:
@@ -55,11 +55,11 @@ class Product(NamedTuple):
 
     @property
     def columns(self) -> Expr:
-        return self.sums.shape[-1]
+        return _sizes(self.sums)[-1]
 
     @property
     def depth(self) -> list[Expr]:
-        return self.lhs.shape[len(self.sums.shape) - 1 :]
+        return _sizes(self.lhs)[len(self.sums.shape) - 1 :]
 
     @property
     def panels(self) -> Any:
@@ -72,3 +72,7 @@ class Product(NamedTuple):
         if self.out is self.sums:
             return total
         return ir.redirect(self.out.at(index), {self.sums.buffer: lambda _: total})
+
+
+def _sizes(stage: Formula) -> list[Expr]:
+    return [*map(as_index, stage.shape)]

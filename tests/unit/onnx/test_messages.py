@@ -65,7 +65,7 @@ def test_a_compiler_failure_is_no_refusal(monkeypatch, tmp_path, capsys):
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="failed on Neg 'y'"):
         patch.setitem(OPERATORS, "Neg", Entry(lambda node: [][0], False))
         topi_ext.compile_model(proto)
-    monkeypatch.setattr("tvm.compile", lambda *_, **__: int("no"))
+    monkeypatch.setattr("topi_ext.executor.kernels.built", lambda *_, **__: int("no"))
     with pytest.raises(RuntimeError, match="failed on a model that it accepted"):
         topi_ext.compile_model(proto)
     (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())

@@ -25,8 +25,8 @@ def test_nn_tensors_wrap_an_expression():
 
 
 def test_a_missing_name_is_reported():
-    with pytest.raises(ImportError, match="needs C:TVMNoSuchThing, which TVM 0"):
-        _compat.find("C:TVMNoSuchThing")
+    with pytest.raises(ImportError, match=r"needs FFI:no.such.thing, which TVM 0"):
+        _compat.find("FFI:no.such.thing")
 
 
 def test_no_other_file_reaches_for_one():

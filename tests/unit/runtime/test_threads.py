@@ -1,12 +1,11 @@
 """Calls from threads and from forked children, and how many threads a call uses."""
 
-import os
+import functools
 import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import processes
 import pytest
 
 import topi_ext
@@ -27,14 +26,7 @@ def workers():
 """
 
 
-def printed_by(script, **environment):
-    command = [sys.executable, "-c", PROLOGUE + textwrap.dedent(script)]
-    kept = {name: value for name, value in os.environ.items() if name != "TVM_NUM_THREADS"}
-    done = subprocess.run(
-        command, env=kept | environment, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
+printed_by = functools.partial(processes.printed_by, prologue=PROLOGUE)
 
 
 def test_many_threads_build_and_call_at_once():
@@ -64,8 +56,7 @@ def test_a_forked_child_can_call_and_can_exit():
 @pytest.mark.slow
 def test_all_cores_are_used_even_if_tvm_started_a_smaller_pool():
     script = """
-    import psutil
-    psutil.Process.cpu_affinity = lambda _: range(5)
+    topi_ext.runtime.native.cores = lambda: 5
     before = tvm.runtime.num_threads()
     with threads.limit(3):
         print(right(), workers())
@@ -75,12 +66,24 @@ def test_all_cores_are_used_even_if_tvm_started_a_smaller_pool():
 
 
 @pytest.mark.slow
-def test_a_call_does_not_wait_for_workers_that_never_get_a_core():
-    script = """
-    threads._start_worker = lambda *_: None
-    print(right(), workers())
-    """
-    assert printed_by(script, TVM_NUM_THREADS="4") == ["True", "0"]
+def test_a_call_does_not_wait_for_workers_that_never_get_a_core(tmp_path):
+    """The pool's threads are the only ones that start with every signal blocked."""
+    stalled = """#define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <pthread.h>
+    #include <signal.h>
+    #include <unistd.h>
+    static void* stall(void* given) { for (;;) pause(); }
+    int pthread_create(pthread_t* t, const pthread_attr_t* a, void* (*run)(void*), void* given) {
+      sigset_t blocked;
+      pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+      __typeof__(pthread_create)* real = dlsym(RTLD_NEXT, "pthread_create");
+      return real(t, a, sigismember(&blocked, SIGUSR2) ? stall : run, given);
+    }"""
+    build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "stall.so"]
+    subprocess.run(build, input=stalled, text=True, check=True)
+    environment = {"TVM_NUM_THREADS": "4", "LD_PRELOAD": str(tmp_path / "stall.so")}
+    assert printed_by("print(right(), right(), workers())", **environment) == ["True", "True", "3"]
 
 
 @pytest.mark.slow
@@ -91,9 +94,8 @@ def test_every_task_runs_once_and_other_modules_keep_tvms_pool():
         counts, zero = tvm.tirx.decl_buffer([n], "int32"), tvm.tirx.const(0, "int64")
         add = tvm.tirx.BufferStore(counts, counts[i] + 1, [i])
         func = tvm.tirx.PrimFunc([counts], tvm.tirx.For(i, zero, n, tvm.tirx.ForKind.PARALLEL, add))
-        return tvm.tirx.build(func.with_attr("global_symbol", "main"), "llvm")["main"]
-    with threads.bind_to_pool():
-        ours = counter()
+        return tvm.tirx.build(func.with_attr("global_symbol", "main"), "llvm")
+    ours = threads.on_pool(counter())["main"]
     for size in (1, 23, 24, 25, 4000):
         counts = tvm.runtime.tensor(np.zeros(size, "int32"))
         for iteration in range(3000):
@@ -101,7 +103,7 @@ def test_every_task_runs_once_and_other_modules_keep_tvms_pool():
                 threads.run(ours, [counts])
         print(*set(counts.numpy()))
     before = len(os.listdir("/proc/self/task"))
-    counter()(counts)
+    counter()["main"](counts)
     print(len(os.listdir("/proc/self/task")) - before)
     """
     assert printed_by(script, TVM_NUM_THREADS="3") == ["3000"] * 5 + ["2"]

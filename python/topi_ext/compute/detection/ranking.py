@@ -6,16 +6,13 @@ from typing import Any, NamedTuple
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, float_bits
-from topi_ext.compute.detection.steps import Purpose, each, stepwise
+from topi_ext.compute.detection.steps import Semantics, each, stepwise
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import Spec, as_index
 
 #: The key of a candidate that takes no part, such as a NaN. It is below that of every score.
 DROPPED = -(2**31) + 1
 MAX_CANDIDATES = 2**31 - 1
-
-#: The candidates that take part are gathered in this many independent runs.
-_RUNS = 128
 
 
 class Ranking(NamedTuple):
@@ -66,63 +63,26 @@ def candidate(entry: Expr) -> Expr:
 
 
 def rank(keys: te.Tensor, top_k: int | None = None) -> Ranking:
-    """Sort each row of `keys`, or at least its `top_k` best. The others cost next to nothing."""
+    """Sort each row of `keys`. With `top_k`, a schedule may leave out all but that many best."""
     lists, size = map(as_index, keys.shape)
-    run = (size + (_RUNS - 1)) // _RUNS
     wide = str(keys.dtype) == "int64"
 
-    def body(program: Program, row: Expr, **at: Any) -> None:
-        keys, order, count, starts = (at[name] for name in ("keys", "order", "count", "starts"))
-        columns = [at["negated"], order] if wide else [order]
+    def body(program: Program, row: Expr, keys: Any, order: Any, count: Any, **more: Any) -> None:
+        columns = [more["negated"], order] if wide else [order]
+        with each(program, "once", 1):
+            live = program.variable("live", 0)
+            with program.loop("n", size) as n, program.when(leading_bits(keys[row, n]) > DROPPED):
+                for column, value in zip(columns, entry_of(keys[row, n], n), strict=True):
+                    program.store(column, [row, live], value)
+                program.assign(live, live + 1)
+            program.store(count, [row], live)
+        sort(program, columns, row, program.variable("count", count[row]))
 
-        def length(part: Expr) -> Expr:
-            return te.min(run, size - part * run)
-
-        def count_above(floor: Expr) -> Expr:
-            """Also sets `starts` to the count before each run."""
-            with each(program, "part", _RUNS) as part:
-                tally = program.variable("tally", 0)
-                with program.loop("n", length(part)) as n:
-                    program.assign(
-                        tally, tally + as_index(leading_bits(keys[row, part * run + n]) > floor)
-                    )
-                program.store(starts, [row, part], tally)
-            with each(program, "once", 1):
-                total = program.variable("total", 0)
-                with program.loop("part", _RUNS) as part:
-                    tally = program.variable("tally", starts[row, part])
-                    program.store(starts, [row, part], total)
-                    program.assign(total, total + tally)
-                program.store(count, [row], total)
-            return program.variable("above", count[row])
-
-        floor = program.variable("floor", tirx.const(DROPPED, "int32"))
-        if top_k is not None:
-            # Raise the floor by bisection while enough keys stay above it.
-            lift, remaining = program.variable("lift", 2**31), program.variable("remaining", size)
-            with program.repeat_while(tirx.And(lift > 1, remaining > top_k + top_k // 4)):
-                trial = program.variable("trial", (as_index(floor) + lift).astype("int32"))
-                above = count_above(trial)
-                with program.when(above >= top_k):
-                    program.assign(floor, trial)
-                    program.assign(remaining, above)
-                program.assign(lift, lift >> 1)
-        live = count_above(floor)
-        with each(program, "part", _RUNS) as part:
-            place = program.variable("place", starts[row, part])
-            with program.loop("n", length(part)) as n:
-                key = keys[row, part * run + n]
-                with program.when(leading_bits(key) > floor):
-                    for column, value in zip(columns, entry_of(key, part * run + n), strict=True):
-                        program.store(column, [row, place], value)
-                    program.assign(place, place + 1)
-        sort(program, columns, row, live)
-
-    shapes = {"order": (lists, size), "count": (lists,), "starts": (lists, _RUNS)}
+    shapes = {"order": (lists, size), "count": (lists,)}
     shapes |= {"negated": (lists, size)} if wide else {}
     outputs = {name: Spec(shape, "int64") for name, shape in shapes.items()}
-    purpose = Purpose("rank", {} if top_k is None else {"top_k": top_k}, {})
-    results = stepwise("rank", lists, {"keys": keys}, outputs, body, purpose)
+    semantics = Semantics("rank", {} if top_k is None else {"top_k": top_k}, {})
+    results = stepwise("rank", lists, {"keys": keys}, outputs, body, semantics)
     return Ranking(results["order"], results["count"])
 
 

@@ -21,11 +21,11 @@ LISTS_KEY = "topi_ext.lists"
 EACH_KEY = "topi_ext.each"
 #: With EACH_KEY: no later step of the stage reads what the loop writes.
 FINAL_KEY = "topi_ext.final"
-#: With LISTS_KEY: the stage's `Purpose`.
-PURPOSE_KEY = "topi_ext.purpose"
+#: With LISTS_KEY: the stage's `Semantics`.
+SEMANTICS_KEY = "topi_ext.purpose"
 
 
-class Purpose(NamedTuple):
+class Semantics(NamedTuple):
     """What a stage computes, so that a schedule may reach the same outputs by other steps."""
 
     name: str
@@ -35,11 +35,11 @@ class Purpose(NamedTuple):
     settings: Mapping[str, Any]
 
     @staticmethod
-    def of(lists: tirx.For) -> Purpose:
-        name, buffers, sizes, settings = json.loads(str(lists.annotations[PURPOSE_KEY]))
+    def of(lists: tirx.For) -> Semantics:
+        name, buffers, sizes, settings = json.loads(str(lists.annotations[SEMANTICS_KEY]))
         given = list(lists.body.seq[0].value.args)[1:]
         values = [load.source for load in given[: len(buffers)]] + given[len(buffers) :]
-        return Purpose(name, dict(zip(buffers + sizes, values, strict=True)), settings)
+        return Semantics(name, dict(zip(buffers + sizes, values, strict=True)), settings)
 
 
 def each(program: Program, name: str, extent: Expr, *marks: str, start: Expr = 0) -> Loop:
@@ -53,7 +53,7 @@ def stepwise(
     inputs: Mapping[str, te.Tensor],
     outputs: Mapping[str, Spec],
     body: Callable[..., None],
-    purpose: Purpose | None = None,
+    semantics: Semantics | None = None,
 ) -> dict[str, te.Tensor]:
     """A stage that fills `outputs` by `body(program, list, **buffers)` for each list."""
     buffers = {
@@ -62,12 +62,12 @@ def stepwise(
     }
     program, row = Program(), tirx.Var("list", "int64")
     notes: dict[str, Any] = {LISTS_KEY: 1}
-    if purpose:
-        names = list(buffers), list(purpose.operands)
-        notes[PURPOSE_KEY] = json.dumps([purpose.name, *names, purpose.settings])
+    if semantics:
+        names = list(buffers), list(semantics.operands)
+        notes[SEMANTICS_KEY] = json.dumps([semantics.name, *names, semantics.settings])
         # Passes rename buffers and sizes in statements alone. This one compiles to nothing.
         operands = [tirx.BufferLoad(b, [as_index(0)] * len(b.shape)) for b in buffers.values()]
-        operands += map(as_index, purpose.operands.values())
+        operands += map(as_index, semantics.operands.values())
         program.add(tirx.Evaluate(tirx.call_pure_extern("int32", "of", *operands)))
     body(program, row, **buffers)
     nest = tirx.For(

@@ -10,7 +10,7 @@ from tvm import te, tirx
 from topi_ext.compute.arithmetic import Expr, real
 from topi_ext.compute.detection.overlap import Overlap
 from topi_ext.compute.detection.ranking import candidate, rank
-from topi_ext.compute.detection.steps import FINAL_KEY, Purpose, each, stepwise
+from topi_ext.compute.detection.steps import FINAL_KEY, Semantics, each, stepwise
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import Spec, as_index
 
@@ -65,8 +65,8 @@ class Sweep:
         }
         sizes = {"size": size, "lists_per_image": self.lists_per_image}
         settings = {"overlap": self.overlap.to_json(), "gpu_threshold": self.gpu_threshold}
-        purpose = Purpose("sweep", sizes, settings)
-        stage = stepwise("sweep", lists, inputs, outputs, self._sweep, purpose)
+        semantics = Semantics("sweep", sizes, settings)
+        stage = stepwise("sweep", lists, inputs, outputs, self._sweep, semantics)
         return Kept(stage["picks"], stage["count"])
 
     def _sweep(self, program: Program, row: Expr, **at: Any) -> None:

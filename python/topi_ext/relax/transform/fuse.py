@@ -17,8 +17,9 @@ from tvm import ir, relax, te, tirx
 from topi_ext.core.roles import Role
 from topi_ext.relax.kernels import as_buffer, bound_stages, is_fusible, kernel_call
 from topi_ext.relax.transform.rewrite import operator_name
-from topi_ext.schedules.formula import Formula, formulas, is_contiguous, volume
+from topi_ext.schedules.formula import Formula, is_contiguous, volume
 from topi_ext.schedules.lowering.ir import collect, constant
+from topi_ext.schedules.stage import formulas
 
 #: Bounds on what is merged into one formula, whose size can double with each step.
 _MOST_MOVED, _MOST_JOINED, _MOST_TERMS, _MOST_COPIES = 8, 12, 400, 16

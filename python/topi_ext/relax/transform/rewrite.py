@@ -8,8 +8,9 @@ from tvm import ir, relax, tirx
 
 from topi_ext.core.operator import EMITTED_KEY, Operator
 from topi_ext.relax.kernels import is_fusible
-from topi_ext.schedules.formula import Formula, formulas
+from topi_ext.schedules.formula import Formula
 from topi_ext.schedules.kernel import Kernel
+from topi_ext.schedules.stage import formulas
 
 # Types that NumPy computes in exactly as a compiled kernel does.
 _NUMPY_TYPES = ("float32", "float64")

@@ -6,27 +6,29 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
+from topi_ext.compute.detection.steps import SEMANTICS_KEY
 from topi_ext.compute.nn.winograd import MATRICES
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu import machine, matmul, tiling, winograd
+from topi_ext.schedules.cpu import machine, matmul, nms, tiling, winograd
 from topi_ext.schedules.cpu.rowwise import rowwise
-from topi_ext.schedules.formula import formulas
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.vector_math import lower_math
 from topi_ext.schedules.lowering.weights import WINOGRAD_KEY
 from topi_ext.schedules.product import Product
 from topi_ext.schedules.rule import Choices
+from topi_ext.schedules.stage import formulas
 
 
 def layer_choices(func: tirx.PrimFunc, target: Target, *, own_weights: bool = False) -> Choices:
     """`own_weights` lets a schedule ask for other weights, as `lowering.weights` describes."""
-    stages = formulas(func)
+    lanes, stages = machine.vector_lanes(target, "float32"), formulas(func)
+    if ir.is_marked(func.body, SEMANTICS_KEY):
+        return Choices(None, {}, lambda _: nms.schedule_steps(func, nms.Config(lanes)))
     if stages is None:
         return Choices(None, {}, lambda _: func)
     outputs = {stage.buffer for stage in stages} & set(func.params)
     product = Product.of(stages) if len(outputs) == 1 else None
     if product is None:
-        lanes = machine.vector_lanes(target, "float32")
         return Choices(None, {}, lambda _: _finished(func, rowwise(stages, outputs, lanes)))
     allowed = own_weights and product.sums.facts.winograd
 
@@ -40,8 +42,8 @@ def layer_choices(func: tirx.PrimFunc, target: Target, *, own_weights: bool = Fa
             return _finished(func, matmul.matmul(product, target, tiles))
         params = list(func.params)
         place = next(n for n, x in enumerate(params) if x.same_as(product.panels))
-        count, depth, lanes = map(int, params[place].shape)
-        shape = MATRICES, count, depth // 9, lanes
+        count, depth, width = map(int, params[place].shape)
+        shape = MATRICES, count, depth // 9, width
         params[place] = tirx.decl_buffer([*map(as_index, shape)], "float32", "weights")
         body = winograd.winograd(product, params[place], target, tiles)
         repacked = tirx.PrimFunc(params, func.body, attrs=func.attrs)

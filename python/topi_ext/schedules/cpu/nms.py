@@ -6,7 +6,7 @@ from tvm import s_tir, tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import constant
-from topi_ext.compute.detection.steps import PURPOSE_KEY, Purpose
+from topi_ext.compute.detection.steps import SEMANTICS_KEY, Semantics
 from topi_ext.compute.program import Program
 from topi_ext.core.roles import Role
 from topi_ext.schedules.cpu.machine import vector_lanes
@@ -39,18 +39,23 @@ def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
         if constant(sch.get(rows).extent) != 1:
             sch.parallel(rows)
     (func,) = sch.mod.functions.values()
+    return schedule_steps(func, config)
+
+
+def schedule_steps(func: tirx.PrimFunc, config: Config) -> tirx.PrimFunc:
+    """Any function that ranks or sweeps, such as a model's TopK."""
     return finish(flattened(func, [_with_own_steps(nest, config) for nest in nests(func)]))
 
 
 def _with_own_steps(nest: tirx.Stmt, config: Config) -> tirx.Stmt:
-    stated = [at for at in collect(nest, tirx.For) if PURPOSE_KEY in at.annotations]
+    stated = [at for at in collect(nest, tirx.For) if SEMANTICS_KEY in at.annotations]
     if not stated:
         return nest
-    program, purpose = Program(), Purpose.of(*stated)
-    if purpose.name == "rank":
-        rank(program, purpose.operands)
+    program, semantics = Program(), Semantics.of(*stated)
+    if semantics.name == "rank":
+        rank(program, semantics.operands)
     else:
-        sweep(program, purpose, config.lanes)
+        sweep(program, semantics, config.lanes)
     return program.body
 
 

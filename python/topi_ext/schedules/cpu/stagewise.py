@@ -16,7 +16,7 @@ from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine, matmul, tiling
 from topi_ext.schedules.cpu.planes import repack
 from topi_ext.schedules.cpu.rowwise import reduce_along_steps, rowwise
-from topi_ext.schedules.formula import Formula, formula_of
+from topi_ext.schedules.formula import Formula
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.flat import finish, flattened
@@ -50,7 +50,7 @@ def scheduled(
 ) -> tirx.PrimFunc:
     """`own` has the statements of some stages, with None for one that needs none."""
     nests = dict(zip(kernel.stages, ir.nests(kernel.func), strict=True))
-    lhs_formulas = {stage.buffer: formula_of(nests[stage]) for stage in kernel.having(Role.LHS)}
+    lhs_of = {stage.buffer: stage for stage in kernel.having(Role.LHS)}
     lanes = machine.vector_lanes(target, "float32")
     # A map that is already as the stage would make it is read where it lies.
     views = {
@@ -74,16 +74,12 @@ def scheduled(
             program, width = Program(), machine.vector_lanes(target, stage.dtype)
             repack(program, stage, stage.buffer, as_index(0), width)
             return program.body
-        formula: Any = formula_of(nest)
         if role == Role.PRODUCT and is_fast:
-            lhs: Any = next(
-                lhs_formulas[source] for source in formula.sources if source in lhs_formulas
-            )
-            product = Product(lhs, formula, formula)
+            product = Product(next(lhs_of[x] for x in stage.sources if x in lhs_of), stage, stage)
             return matmul.matmul(product, target, matmul.tiling(product, target, config))
         if role == Role.DOTS:
-            return _dots(formula, lanes)
-        return shared_in_stores(rowwise([formula], {stage.buffer}, lanes))
+            return _dots(stage, lanes)
+        return shared_in_stores(rowwise([stage], {stage.buffer}, lanes))
 
     statements = [ir.redirect(x, views) for x in map(statement, kernel.stages) if x]
     return finish(flattened(kernel.func, statements))

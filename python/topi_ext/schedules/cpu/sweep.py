@@ -11,7 +11,7 @@ from tvm import te, tirx
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.detection.overlap import Overlap
 from topi_ext.compute.detection.ranking import candidate
-from topi_ext.compute.detection.steps import Purpose
+from topi_ext.compute.detection.steps import Semantics
 from topi_ext.compute.detection.sweep import most_kept, read_box
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
@@ -25,18 +25,18 @@ _PATIENCE = 64
 _SHORT = 128
 
 
-def sweep(program: Program, purpose: Purpose, lanes: int) -> None:
-    with program.parallel("list", purpose.operands["picks"].shape[0]) as row:
-        _ListSweep(program, purpose, lanes, row).run()
+def sweep(program: Program, semantics: Semantics, lanes: int) -> None:
+    with program.parallel("list", semantics.operands["picks"].shape[0]) as row:
+        _ListSweep(program, semantics, lanes, row).run()
 
 
 class _ListSweep:
     """A candidate's position is in the ranking, and its place is among those of its class."""
 
-    def __init__(self, program: Program, purpose: Purpose, lanes: int, row: Expr) -> None:
-        self.program, self.at, self.row = program, purpose.operands, row
+    def __init__(self, program: Program, semantics: Semantics, lanes: int, row: Expr) -> None:
+        self.program, self.at, self.row = program, semantics.operands, row
         at, given = self.at, str(self.at["corners"].dtype)
-        self.overlap = Overlap.from_json(purpose.settings["overlap"])
+        self.overlap = Overlap.from_json(semantics.settings["overlap"])
         dtype = self.overlap.dtype(given)
         self.live = program.bind("live", te.min(at["ranked"][row], at["size"]))
         self.most = program.bind("most", most_kept(at["limits"], at["picks"].shape[1]))

@@ -58,6 +58,7 @@ class BinPooler:
             self._store_channels(sums, [self.slot], total.init, first)
 
         value, steps = redirect(total.at(place), readers), [step for step, _ in total.steps]
+        value = total.combine(sums[self.slot], value) if steps else value
         with contextlib.ExitStack() as loops:
             for level, (step, extent) in enumerate(total.steps):
                 value = self._hoist(value, steps[level:])

@@ -137,7 +137,7 @@ class Gather:
         group = [slot % self.group_count] if self.groups else []
         index = [*group, n, y // BAND, y % BAND, x, self._channel(slot, lane)]
         value = substitute(self.stage.at(index), {self.stage.steps[0][0]: box})
-        reads, term, _ = redirect(value, self.inlined).b.args
+        reads, term, _ = redirect(value, self.inlined).args
         return [test for test in conjuncts(reads) if self.masks not in sources(test)], term
 
     def _axes(self) -> list[Sequence[tuple[Any, Expr]]]:

@@ -22,11 +22,12 @@ from topi_ext.schedules.cuda.launch import launch, strided
 from topi_ext.schedules.cuda.matmul import matmul
 from topi_ext.schedules.cuda.nms import Config, schedule_steps
 from topi_ext.schedules.cuda.stages import with_kernels
-from topi_ext.schedules.formula import Formula, formulas, inlined, is_contiguous, volume
+from topi_ext.schedules.formula import Formula, inlined, is_contiguous, volume
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.exact import exact
 from topi_ext.schedules.product import Product
 from topi_ext.schedules.rule import Choices
+from topi_ext.schedules.stage import formulas
 
 _THREADS = 128
 #: A block shares a reduction of at least this many terms, unless they lie far apart and there are

@@ -10,7 +10,7 @@ from tvm import s_tir, te, tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import constant
-from topi_ext.compute.detection.steps import LISTS_KEY, PURPOSE_KEY, Purpose
+from topi_ext.compute.detection.steps import LISTS_KEY, SEMANTICS_KEY, Semantics
 from topi_ext.compute.nn.assertions import raises
 from topi_ext.compute.program import Program
 from topi_ext.schedules.cuda.launch import (
@@ -75,15 +75,15 @@ def schedule_steps(func: tirx.PrimFunc, config: Config) -> tirx.PrimFunc:
 def _with_own_kernels(func: tirx.PrimFunc, config: Config) -> tirx.PrimFunc:
     program, workspace = Program(), []
     for nest in nests(func):
-        stated = [at for at in collect(nest, tirx.For) if PURPOSE_KEY in at.annotations]
+        stated = [at for at in collect(nest, tirx.For) if SEMANTICS_KEY in at.annotations]
         if not stated:
             program.add(nest)
             continue
-        purpose = Purpose.of(*stated)
-        if purpose.name == "rank":
-            workspace += rank(program, purpose.operands, config.threads, config.run)
+        semantics = Semantics.of(*stated)
+        if semantics.name == "rank":
+            workspace += rank(program, semantics.operands, config.threads, config.run)
         else:
-            sweep = MaskedSweep(program, purpose, config.panel)
+            sweep = MaskedSweep(program, semantics, config.panel)
             sweep.run(config.threads)
             workspace.append(sweep.masks)
     return with_kernels(func, program.statements, workspace)

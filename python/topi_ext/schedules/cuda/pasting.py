@@ -13,9 +13,9 @@ from topi_ext.compute.arithmetic import Expr, ceil_div
 from topi_ext.compute.program import Program
 from topi_ext.schedules.cuda.launch import along, block_threads, grid_extent, strided
 from topi_ext.schedules.cuda.stages import replace_stages
-from topi_ext.schedules.cuda.vectors import at_any_address
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
+from topi_ext.schedules.lowering.addresses import at_any_address
 from topi_ext.schedules.lowering.exact import exact
 from topi_ext.schedules.pasting import Pasting
 from topi_ext.schedules.rule import Rule

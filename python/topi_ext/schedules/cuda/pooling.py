@@ -29,15 +29,15 @@ from topi_ext.schedules.cuda.launch import (
     strided,
 )
 from topi_ext.schedules.cuda.patch import Patch
-from topi_ext.schedules.cuda.stages import replace_stages, sources
+from topi_ext.schedules.cuda.stages import replace_stages
 from topi_ext.schedules.cuda.tables import SharedTables, bytes_per_bin
 from topi_ext.schedules.cuda.vectors import (
-    at_any_address,
     is_widened,
     vector_versions,
     vector_width,
 )
 from topi_ext.schedules.kernel import Kernel
+from topi_ext.schedules.lowering.addresses import at_any_address
 from topi_ext.schedules.lowering.clamps import trust_tables
 from topi_ext.schedules.lowering.ir import collect
 from topi_ext.schedules.rule import Rule
@@ -103,7 +103,7 @@ def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
     if is_widened(kernel[Role.OUT].dtype, target):
         raise ValueError(f"bfloat16 features need sm_80 or later, got {target.attrs['arch']}")
     kernel = Kernel.of(trust_tables(kernel.func))
-    maps = {data for stage in kernel.having(Role.FEATURES) for data in sources(stage.value)}
+    maps = {data for stage in kernel.having(Role.FEATURES) for data in stage.sources}
     tensors, program = {*maps, kernel[Role.OUT].buffer}, Program()
     for vector in vector_versions(program, kernel.func, tensors, _vector(kernel, target)):
         _Pooling(program, kernel, config, vector).run()

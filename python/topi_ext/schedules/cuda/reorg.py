@@ -17,8 +17,9 @@ from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cuda.launch import GRID_LIMIT, along, block_threads, grid_extent, strided
 from topi_ext.schedules.cuda.stages import replace_stages
-from topi_ext.schedules.cuda.vectors import at_any_address, vector_versions, vector_width
+from topi_ext.schedules.cuda.vectors import vector_versions, vector_width
 from topi_ext.schedules.kernel import Kernel
+from topi_ext.schedules.lowering.addresses import at_any_address
 from topi_ext.schedules.lowering.ir import collect, simplify
 from topi_ext.schedules.rule import Rule
 from topi_ext.schedules.stage import Stage

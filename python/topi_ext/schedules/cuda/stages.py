@@ -61,7 +61,8 @@ def in_registers(
             program.store(held, [0], stage.init)
         steps = [(step, stage.bound(extent, index)) for step, extent in stage.steps]
         with over_steps(program, steps):
-            program.store(held, [0], exact(redirect(stage.at(index), readers)))
+            value = redirect(stage.at(index), readers)
+            program.store(held, [0], exact(stage.combine(held[0], value) if steps else value))
     program.store(buffer, index, held[0])
 
 

@@ -16,11 +16,11 @@ from topi_ext.core.spec import as_index
 from topi_ext.schedules.cuda import tiling
 from topi_ext.schedules.cuda.launch import along, block_threads, grid_extent, strided
 from topi_ext.schedules.cuda.matmul import matmul
-from topi_ext.schedules.cuda.stages import in_registers, replacing, sources, with_kernels
-from topi_ext.schedules.cuda.vectors import at_any_address, is_widened
-from topi_ext.schedules.formula import formula_of
+from topi_ext.schedules.cuda.stages import in_registers, replacing, with_kernels
+from topi_ext.schedules.cuda.vectors import is_widened
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
+from topi_ext.schedules.lowering.addresses import at_any_address
 from topi_ext.schedules.lowering.exact import exact
 from topi_ext.schedules.lowering.sharing import shared_in_stores
 from topi_ext.schedules.points import Scatter, flat, in_place
@@ -66,7 +66,7 @@ def scheduled(
     if any(is_widened(str(param.dtype), target) for param in kernel.func.params):
         raise ValueError(f"bfloat16 needs sm_80 or later, got {target.attrs['arch']}")
     nests = dict(zip(kernel.stages, ir.nests(kernel.func), strict=True))
-    lhs_of = {stage.buffer: formula_of(nests[stage]) for stage in kernel.having(Role.LHS)}
+    lhs_of = {stage.buffer: stage for stage in kernel.having(Role.LHS)}
     # Threads run along the channels, so a map in planes is repacked. Any other is read in place.
     views = {
         stage.buffer: lambda index, stage=stage: in_place(stage, index)
@@ -84,10 +84,7 @@ def scheduled(
         elif stage.facts.role is None:
             program.add(nest)
         elif stage.facts.role == Role.PRODUCT:
-            lhs = next(lhs_of[x] for x in sources(stage.value) if x in lhs_of)
-            sums = formula_of(nest)
-            assert lhs and sums
-            product = Product(lhs, sums, sums)
+            product = Product(next(lhs_of[x] for x in stage.sources if x in lhs_of), stage, stage)
             tiles = tiling.fit(product, tiling.default(product))
             program.add(matmul(product, tiles, aligned=False))
         elif stage.buffer not in views and stage.buffer not in lhs_of:

@@ -12,7 +12,7 @@ from tvm import te, tirx
 from topi_ext.compute.arithmetic import Expr, ceil_div, clamp, unravel
 from topi_ext.compute.detection.overlap import Overlap
 from topi_ext.compute.detection.ranking import candidate
-from topi_ext.compute.detection.steps import Purpose
+from topi_ext.compute.detection.steps import Semantics
 from topi_ext.compute.detection.sweep import most_kept, read_box
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
@@ -27,10 +27,10 @@ _FEW_LISTS = 16
 
 
 class MaskedSweep:
-    def __init__(self, program: Program, purpose: Purpose, panel: int) -> None:
-        self.program, self.at = program, purpose.operands
-        at, fixed = self.at, purpose.settings["gpu_threshold"]
-        self.overlap = Overlap.from_json(purpose.settings["overlap"])
+    def __init__(self, program: Program, semantics: Semantics, panel: int) -> None:
+        self.program, self.at = program, semantics.operands
+        at, fixed = self.at, semantics.settings["gpu_threshold"]
+        self.overlap = Overlap.from_json(semantics.settings["overlap"])
         limit = at["limits"][0] if fixed is None else tirx.const(fixed, at["limits"].dtype)
         self.threshold = self.overlap.threshold(limit, str(at["corners"].dtype))
         self.lists, self.most_words = at["picks"].shape[0], panel // WORD

@@ -10,7 +10,7 @@ from tvm import tirx
 from topi_ext.compute.arithmetic import Expr, ceil_div, unravel
 from topi_ext.core.roles import Role
 from topi_ext.schedules.cuda.launch import WARP, Block, declare, strided
-from topi_ext.schedules.cuda.stages import Reader, in_registers, sources
+from topi_ext.schedules.cuda.stages import Reader, in_registers
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.exact import exact
 from topi_ext.schedules.lowering.ir import redirect, simplify
@@ -78,7 +78,7 @@ def in_waves(
     program, thread, threads = block.program, block.thread, block.threads
     wave: dict[tirx.Var, int] = {}
     for stage in shapes:
-        wave[stage.buffer] = 1 + max((wave.get(b, -1) for b in sources(stage.value)), default=-1)
+        wave[stage.buffer] = 1 + max((wave.get(b, -1) for b in stage.sources), default=-1)
 
     for number in range(max(wave.values()) + 1):
         first = 0

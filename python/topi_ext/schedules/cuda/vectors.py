@@ -12,7 +12,6 @@ from tvm.target import Target
 from topi_ext.compute.arithmetic import Expr, constant
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.lowering.ir import substitute
 
 VECTOR_BYTES = 16
 
@@ -36,7 +35,8 @@ def vector_versions(
     """The width of each version of a kernel: `vector` if `buffers` start on 16 bytes, and else 1.
 
     A misaligned vector access is a fault that ends the CUDA context, and a slice of a tensor can
-    start anywhere. The host chooses at each call. See `at_any_address`.
+    start anywhere. The host chooses at each call. LLVM would drop that test, but for
+    `at_any_address`.
     """
     aligned = [_is_aligned(param) for param in func.params if param in buffers]
     if vector == 1 or not aligned:
@@ -46,18 +46,6 @@ def vector_versions(
         yield vector
     with program.otherwise():
         yield 1
-
-
-def at_any_address(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Withdraw TVM's promise of 64-byte alignment, by which LLVM would drop the host's test."""
-    loose = {
-        p: tirx.decl_buffer(
-            p.shape, p.dtype, p.name, data_alignment=tvm.DataType(str(p.dtype)).itemsize
-        )
-        for p in func.params
-    }
-    body = substitute(func.body, loose)
-    return tirx.PrimFunc(list(loose.values()), body, func.ret_type, func.attrs)
 
 
 def _is_aligned(buffer: Any) -> Expr:

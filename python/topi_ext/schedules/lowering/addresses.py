@@ -63,6 +63,19 @@ def by_address(func: tirx.PrimFunc, operator: Operator) -> tvm.IRModule:
     return tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in functions.items()})
 
 
+def at_any_address(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Withdraw TVM's promise that tensors start on 64 bytes. NumPy gives 16, and a slice any."""
+
+    def loose(buffer: Any) -> Any:
+        alignment = tvm.DataType(str(buffer.dtype)).itemsize
+        return tirx.decl_buffer(buffer.shape, buffer.dtype, buffer.name, data_alignment=alignment)
+
+    new = {param: loose(param) if ir.is_buffer(param) else param for param in func.params}
+    return tirx.PrimFunc(
+        list(new.values()), ir.substitute(func.body, new), func.ret_type, func.attrs
+    )
+
+
 def pointer(name: str, dtype: Any) -> tirx.Var:
     return tirx.Var(name, tvm.ir.PointerType(tvm.ir.PrimType(str(dtype)), "global"))
 

@@ -6,6 +6,7 @@ import tvm
 from tvm import s_tir, te, tirx
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.schedules.lowering.addresses import at_any_address
 from topi_ext.schedules.lowering.bfloat16 import widened_in_binds, zeros_as_bits
 from topi_ext.schedules.lowering.ir import (
     collect,
@@ -97,17 +98,8 @@ def specialize(
 
 
 def finish(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Let the kernel take arrays at any address. TVM assumes 64 bytes, and NumPy gives 16."""
-    loose = {
-        param: tirx.decl_buffer(
-            param.shape,
-            param.dtype,
-            param.name,
-            data_alignment=max(tvm.DataType(str(param.dtype)).bits // 8, 1),
-        )
-        for param in func.params
-    }
+    """A flat function, made ready to build."""
     root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", zeros_as_bits(func.body)))
-    func = tirx.PrimFunc(list(loose.values()), substitute(root, loose), func.ret_type, func.attrs)
+    func = at_any_address(func.with_body(root))
     # Two schedules of one function share loop variables, and each may be defined only once.
     return tirx.transform.ConvertSSA()(tvm.IRModule({"main": func}))["main"]

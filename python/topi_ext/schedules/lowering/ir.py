@@ -39,6 +39,11 @@ def mentions(expr: Expr, var: tirx.Var) -> bool:
     return any(found.same_as(var) for found in collect(expr, tvm.ir.Var))
 
 
+def is_buffer(param: Any) -> bool:
+    """A function's other parameters are numbers."""
+    return isinstance(param.ty, tirx.BufferType)
+
+
 def is_choice(expr: Expr) -> bool:
     return is_call(expr, "if_then_else")
 
