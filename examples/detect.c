@@ -9,17 +9,23 @@
 
 #include "detector.h"
 
+static int fail(const char* why) {
+  fprintf(stderr, "%s\n", why);
+  return 1;
+}
+
 int main(int count, char** words) {
-  topi_ext_tensor image = {NULL, 4, {0}}, outputs[detector_outputs];
-  FILE* file = count == 6 ? fopen(words[1], "rb") : NULL;
-  size_t size = 1;
-  for (int axis = 0; file && axis < 4; axis++) size *= image.shape[axis] = atoi(words[2 + axis]);
-  if (!file || !(image.data = calloc(size, 4)) || fread(image.data, 4, size, file) != size)
-    return fputs("usage: detect IMAGE.f32 IMAGES CHANNELS HEIGHT WIDTH\n", stderr), 2;
+  if (count != 6) return fail("usage: detect IMAGE.f32 IMAGES CHANNELS HEIGHT WIDTH");
+  topi_ext_tensor image = {.rank = 4}, outputs[detector_outputs];
+  for (int axis = 0; axis < 4; axis++) image.shape[axis] = atoi(words[2 + axis]);
+  size_t size = image.shape[0] * image.shape[1] * image.shape[2] * image.shape[3];
+  FILE* file = fopen(words[1], "rb");
+  image.data = calloc(size, sizeof(float));
+  if (!file || !image.data || fread(image.data, sizeof(float), size, file) != size)
+    return fail("cannot read an image of that shape");
 
   detector* model = detector_create(0); /* 0: as many threads as the process may use */
-  if (!model || detector_run(model, &image, outputs))
-    return fprintf(stderr, "%s\n", detector_error()), 1;
+  if (!model || detector_run(model, &image, outputs)) return fail(detector_error());
 
   for (int n = 0; n < detector_outputs; n++) {
     int64_t elements = 1;

@@ -8,8 +8,9 @@ from topi_ext.executor.host import Host
 from topi_ext.executor.weights import ALIGNMENT
 from topi_ext.library.signature import Port, Signature
 
+#: Linkers put that section last, where no size of it comes between the code and its other data.
 _WEIGHTS = """
-module asm ".section .rodata.topi_ext,\\22a\\22"
+module asm ".section .lrodata,\\22a\\22"
 module asm ".balign {alignment}"
 module asm "topi_ext_weights: .incbin \\22{path}\\22"
 module asm ".text"

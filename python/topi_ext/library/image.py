@@ -39,7 +39,7 @@ class Image:
         self._original = source.open("rb", buffering=0)
         self._state = self._file_state()
         self._content = mmap.mmap(self._original.fileno(), 0, access=mmap.ACCESS_READ)
-        self._shared = seal.verified(self._content, source)
+        self._shared, self._checksum = seal.verified(self._content, source)
         self._copy = os.fdopen(os.memfd_create("topi-ext"), "w+b")
         self.path = _unique_path(self._copy.fileno())
         if source.suffix == ".so":
@@ -79,11 +79,15 @@ class Image:
         return start if self._shared else None
 
     def check_unchanged(self) -> None:
-        if self._shared and self._file_state() != self._state:
+        if not self._shared or (state := self._file_state()) == self._state:
+            return
+        # It may only have been touched.
+        if state[0] != self._state[0] or seal.checksum(self._content) != self._checksum:
             raise RuntimeError(
                 f"{str(self.source)!r} was overwritten while it was loaded: load it again. "
                 "To replace a library that is in use, rename the new file over it"
             )
+        self._state = state
 
     def _file_state(self) -> tuple[int, int]:
         status = os.fstat(self._original.fileno())

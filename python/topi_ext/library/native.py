@@ -1,7 +1,10 @@
 """Calling a model through the table in `runtime/native/model.c`."""
 
+import collections
+import contextlib
 import ctypes
 import importlib
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Sequence
@@ -16,6 +19,8 @@ from topi_ext.library.signature import Signature
 TABLE = "topi_ext_library_1"
 MOST_RANK = 32
 _ERRORS = {1: ValueError, 2: MemoryError}
+#: A caller's memory is freed once this many runs have gone by without it.
+_IDLE_RUNS = 64
 
 #: Called after each kernel, with its number and the elements of its result.
 Observer = CFUNCTYPE(None, c_int64, c_int64)
@@ -53,11 +58,13 @@ class NativeEngine:
     ) -> None:
         """`weights` replace the library's own. `unload` is called once nothing runs its code."""
         self._table, self._weights = _Table.from_address(table), weights
-        self._made: list[int] = []
-        self._idle: list[int] = []
+        self._made: set[int] = set()
+        #: Each with the number of the last run that used it, the latest on the right.
+        self._idle: collections.deque[tuple[int, int]] = collections.deque()
+        self._runs = itertools.count()
         # At exit a daemon thread may still be running the model.
         weakref.finalize(self, _close, self._table, self._made, self._idle, unload).atexit = False
-        self._idle.append(self._create())
+        self._idle.append((self._create(), 0))
         self._threads = threads or thread_count.from_environment() or self._table.cores(b"")
         self.signature = Signature.from_json(self._table.signature[0])
         self._dtypes = [_dtype(str(port.dtype)) for port in self.signature.outputs]
@@ -73,7 +80,7 @@ class NativeEngine:
             tensor.shape[: array.ndim] = array.shape
         threads, callback = thread_count.limited(self._threads), observer and Observer(observer)
         try:
-            memory = self._idle.pop()
+            memory, _ = self._idle.pop()
         except IndexError:
             memory = self._create()
         try:
@@ -81,12 +88,24 @@ class NativeEngine:
                 raise self._error()
             return [*map(_copied, tensors[len(inputs) :], self._dtypes)]
         finally:
-            self._idle.append(memory)
+            self._put_back(memory)
+
+    def _put_back(self, memory: int) -> None:
+        """What a burst of callers has left behind is freed too."""
+        run = next(self._runs)
+        with contextlib.suppress(IndexError):
+            oldest, last_run = self._idle.popleft()
+            if run - last_run > _IDLE_RUNS:
+                self._made.discard(oldest)
+                self._table.destroy(oldest)
+            else:
+                self._idle.appendleft((oldest, last_run))
+        self._idle.append((memory, run))
 
     def _create(self) -> int:
         if not (memory := self._table.create(1, self._weights)):
             raise self._error()
-        self._made.append(memory)
+        self._made.add(memory)
         return memory
 
     def _error(self) -> Exception:
@@ -94,8 +113,10 @@ class NativeEngine:
         return _ERRORS.get(error.status, RuntimeError)(error.message.decode(errors="replace"))
 
 
-def _close(table: _Table, made: list[int], idle: list[int], unload: Callable[[], object]) -> None:
-    for memory in idle:
+def _close(
+    table: _Table, made: set[int], idle: Sequence[tuple[int, int]], unload: Callable[[], object]
+) -> None:
+    for memory, _ in idle:
         table.destroy(memory)
     # A forked child never gets back what its parent's other threads had in use.
     if len(idle) == len(made):

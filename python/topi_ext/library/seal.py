@@ -18,21 +18,27 @@ def add_seal(path: Path, shared: range = range(0)) -> None:
     with path.open("ab") as file:
         file.write(_RANGE.pack(shared.start, len(shared)))
     with mapped(path) as content:
-        checksum = zlib.crc32(content)
+        total = zlib.crc32(content)
     with path.open("ab") as file:
-        file.write(_END.pack(checksum, _MARK))
+        file.write(_END.pack(total, _MARK))
 
 
-def verified(content: mmap.mmap, name: Path) -> range:
-    """What `add_seal` was given. A file with no seal has no shared bytes."""
+def verified(content: mmap.mmap, name: Path) -> tuple[range, int | None]:
+    """What `add_seal` was given, and the checksum. A file with no seal has neither."""
     size = len(content) - _END.size
     if size < _RANGE.size or content[-len(_MARK) :] != _MARK:
-        return range(0)
-    with memoryview(content) as view:
-        if zlib.crc32(view[:size]) != _END.unpack(view[size:])[0]:
-            raise ValueError(f"{str(name)!r} is damaged: it has changed since it was written")
+        return range(0), None
+    stated, _ = _END.unpack(content[size:])
+    if checksum(content) != stated:
+        raise ValueError(f"{str(name)!r} is damaged: it has changed since it was written")
     start, length = _RANGE.unpack(content[size - _RANGE.size : size])
-    return range(start, start + length)
+    return range(start, start + length), stated
+
+
+def checksum(content: mmap.mmap) -> int:
+    """Of a file that has a seal."""
+    with memoryview(content) as view:
+        return zlib.crc32(view[: -_END.size])
 
 
 def mapped(path: Path) -> mmap.mmap:

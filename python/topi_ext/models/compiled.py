@@ -1,6 +1,7 @@
 """A model that was compiled in this process, and so can be saved."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -89,11 +90,13 @@ def _start(code: Code | tvm.runtime.Module, target: Target) -> Any:
 
 def _once(make: Callable[[], Any]) -> Callable[[], Any]:
     """`functools.cache`, for a value that is too dear for several threads to make at once."""
-    lock, made = threading.Lock(), list[Any]()
+    locks: dict[int, threading.Lock] = {}
+    made: list[Any] = []
 
     def get() -> Any:
         if not made:
-            with lock:
+            # A lock that was held at a fork stays held in the child.
+            with locks.setdefault(os.getpid(), threading.Lock()):
                 made.append(made[0] if made else make())
         return made[0]
 

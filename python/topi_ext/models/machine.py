@@ -1,6 +1,7 @@
 """Models that run on TVM's virtual machine: those for CUDA, and libraries of earlier releases."""
 
 import ctypes
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -23,10 +24,16 @@ class MachineEngine:
 
     def __init__(self, module: tvm.runtime.Module, most_threads: int | None = None) -> None:
         self._device = tvm.cuda() if _has_cuda(module) else tvm.cpu()
-        self.machine = relax.VirtualMachine(module, self._device)
-        self._threads, self._lock = most_threads, threading.Lock()
+        self._module, self._threads = module, most_threads
+        self._start()
+
+    def _start(self) -> None:
+        self.machine = relax.VirtualMachine(self._module, self._device)
+        self._lock, self._process = threading.Lock(), os.getpid()
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if self._process != os.getpid():  # At the fork, another thread may have been running it.
+            self._start()
         tensors = [tvm.runtime.tensor(array, self._device) for array in inputs]
         with self._lock:
             try:

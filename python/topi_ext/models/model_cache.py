@@ -18,8 +18,8 @@ from topi_ext.models.loading import load_model
 Shapes = Mapping[str, Sequence[int | str]]
 
 
-def model(source: Path | bytes, shapes: Shapes, threads: int | None) -> Model:
-    content = _digest(source)
+def model(source: Path | bytes, content: str, shapes: Shapes, threads: int | None) -> Model:
+    """`content` is the source's `digest`, from when the caller first saw it."""
     key = hashlib.sha256(json.dumps([content, shapes, _compiler(), _cpu()]).encode()).hexdigest()
     folder = cache_folder() / "models"
     if found := _stored(folder, key, source, threads):
@@ -33,9 +33,12 @@ def model(source: Path | bytes, shapes: Shapes, threads: int | None) -> Model:
     with lock:
         # Of a service's workers, one compiles and the others wait for it.
         fcntl.flock(lock, fcntl.LOCK_EX)
-        return _stored(folder, key, source, threads) or _compiled(
-            folder, key, source, content, shapes, threads
-        )
+        try:
+            found = _stored(folder, key, source, threads)
+            return found or _compiled(folder, key, source, content, shapes, threads)
+        finally:
+            # Closing would not do, if a child that was forked meanwhile has the file open too.
+            fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def _stored(folder: Path, key: str, source: Path | bytes, threads: int | None) -> Model | None:
@@ -55,8 +58,8 @@ def _compiled(
     external = onnx.external_files(source)
     path = _library(folder, key, source, external)
     compiled = onnx.compile_model(source, shapes)
-    if (content, path) != (_digest(source), _library(folder, key, source, external)):
-        raise ValueError(f"{source!r} changed while it was being compiled")
+    if (content, path) != (digest(source), _library(folder, key, source, external)):
+        raise ValueError(f"{source!r} has changed since the session began")
     compiled.save(path, abi="c", name="model")
     path.with_suffix(".h").unlink()
     (folder / f"{key}.json").write_text(json.dumps(external))
@@ -69,11 +72,11 @@ def _library(folder: Path, key: str, source: Path | bytes, external: Sequence[st
         raise ValueError(
             "this model keeps its weights in other files: give its path, not its bytes"
         )
-    others = [_digest(source.parent / name) for name in external if isinstance(source, Path)]
+    others = [digest(source.parent / name) for name in external if isinstance(source, Path)]
     return folder / f"{hashlib.sha256(json.dumps([key, others]).encode()).hexdigest()}.so"
 
 
-def _digest(source: Path | bytes) -> str:
+def digest(source: Path | bytes) -> str:
     if isinstance(source, bytes) or not source.stat().st_size:
         return hashlib.sha256(source if isinstance(source, bytes) else b"").hexdigest()
     with seal.mapped(source) as content:
@@ -82,10 +85,10 @@ def _digest(source: Path | bytes) -> str:
 
 @functools.cache
 def _compiler() -> str:
-    package, digest = Path(__file__).parent.parent, hashlib.sha256()
+    package, total = Path(__file__).parent.parent, hashlib.sha256()
     for source in sorted([*package.rglob("*.py"), *package.rglob("*.ll")]):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
+        total.update(source.read_bytes())
+    return total.hexdigest()
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -54,6 +55,8 @@ class InferenceSession:
         sess_options: Any = None,
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        disabled_optimizers: Any = None,
     ) -> None:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise TypeError(f"expected a path or bytes, got {type(path_or_bytes).__name__}")
@@ -61,21 +64,21 @@ class InferenceSession:
             if getattr(sess_options, option, None):
                 raise ValueError(f"topi_ext.InferenceSession does not support {option}")
         self.set_providers(providers)
-        self._options = sess_options
+        self._options = sess_options or SimpleNamespace(intra_op_num_threads=0)
         threads = thread_count.checked(getattr(sess_options, "intra_op_num_threads", 0) or None)
+        threads = threads or thread_count.from_environment()
         source = (
             path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
         )
-        self._model = model_cache.model(source, {}, threads)
+        content = model_cache.digest(source)
+        self._model = model_cache.model(source, content, {}, threads)
         self._origin = self._model.signature.origin
-        self._defaults = {x["name"]: _argument(**x) for x in self._origin["defaults"]}
-
-        defaults = self._defaults
+        self._defaults = defaults = {x["name"]: _argument(**x) for x in self._origin["defaults"]}
 
         @functools.cache
         def with_inputs(names: frozenset[str]) -> Model:
             shapes = {name: [n or "?" for n in defaults[name].shape] for name in sorted(names)}
-            return model_cache.model(source, shapes, threads)
+            return model_cache.model(source, content, shapes, threads)
 
         self._with_inputs = with_inputs
 
@@ -116,7 +119,9 @@ class InferenceSession:
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {_CPU: {}}
 
-    def set_providers(self, providers: Sequence[Any] | None = None, options: Any = None) -> None:
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: Any = None
+    ) -> None:
         listed = [providers] if isinstance(providers, str) else providers or [_CPU]
         names = [x[0] if isinstance(x, tuple) else x for x in listed]
         if _CPU not in names:

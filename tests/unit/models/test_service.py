@@ -180,6 +180,33 @@ def test_a_library_with_a_page_of_zeros_is_refused(library, tmp_path):
                 topi_ext.load_model(path)
 
 
+def test_a_library_that_ends_in_zeros_is_refused(library, tmp_path):
+    """An interrupted copy may leave it so, and without the checksum that it ended with."""
+    whole = library.read_bytes()
+    for count in (4096, 16384, len(whole) // 2):
+        (tmp_path / "damaged.so").write_bytes(whole[:-count] + bytes(count))
+        with pytest.raises(ValueError, match="cut short"):
+            topi_ext.load_model(tmp_path / "damaged.so")
+
+
+def test_the_memory_of_a_burst_of_callers_is_freed(both):
+    script = """
+    model, meeting = topi_ext.load_model(path, 1), threading.Barrier(4)
+    before, given = megabytes(), feeds(3000)
+    def call():
+        meeting.wait()
+        model.run(None, given)
+    callers = [threading.Thread(target=call) for _ in range(4)]
+    [x.start() for x in callers], [x.join() for x in callers]
+    print(megabytes() - before > 60)
+    del given
+    for _ in range(100):
+        model.run(None, feeds())
+    print(megabytes() - before < 25)
+    """
+    assert served(script, both[0] / "c.so") == ["True", "True"]
+
+
 def test_a_c_librarys_weights_are_the_files_own_pages(both):
     loaded = topi_ext.load_model(both[0] / "c.so")
     assert_right(loaded, feeds())
@@ -190,8 +217,9 @@ def test_a_c_librarys_weights_are_the_files_own_pages(both):
 def test_a_file_that_changes_under_a_model_never_gives_wrong_numbers(library, tmp_path):
     path, abi = tmp_path / "model.so", library.stem
     shutil.copyfile(library, path)
-    os.utime(path, (0, 0))
     first = topi_ext.load_model(path)
+    os.utime(path, (0, 0))
+    assert_right(first, feeds())
     compiled(2).save(tmp_path / "new.so", abi=abi)
     shutil.copyfile(tmp_path / "new.so", path)
     second = topi_ext.load_model(path)
@@ -222,3 +250,28 @@ def test_compiling_and_running_need_no_c_compiler(both, tmp_path):
     """
     printed = served(script, tmp_path / "m.onnx", PATH="", TVM_NUM_THREADS="3")
     assert printed == ["2", "-1.0", "-2.0"]
+
+
+@pytest.mark.slow
+def test_a_child_that_is_forked_during_a_compilation_can_compile(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(model("float[2] x", "y = Abs(x)").SerializeToString())
+    script = """
+    sys.modules["torch"] = None
+    import time
+    from topi_ext.runtime import host
+    from topi_ext.models import onnx
+    def forked_inside(module, name, work):
+        real, inside = getattr(module, name), threading.Event()
+        def slow(*given):
+            setattr(module, name, real), inside.set(), time.sleep(0.3)
+            return real(*given)
+        setattr(module, name, slow)
+        (thread := threading.Thread(target=work)).start(), inside.wait()
+        if not (child := os.fork()):
+            work(), os._exit(0)
+        thread.join(), print(os.waitpid(child, 0)[1])
+    model = topi_ext.compile_model(path)
+    forked_inside(host, "check_can_run", lambda: model.run(None, {"x": [1, 2]}))
+    forked_inside(onnx, "external_files", lambda: topi_ext.InferenceSession(path))
+    """
+    assert served(script, tmp_path / "m.onnx", TOPI_EXT_CACHE=str(tmp_path)) == ["0", "0"]

@@ -7,7 +7,7 @@ __attribute__((weak)) int omp_get_place_num_procs(int place);
 __attribute__((weak)) void omp_get_place_proc_ids(int place, int* numbers);
 
 OWN void own_cpus(cpu_set_t* cpus) {
-  if (sched_getaffinity(0, sizeof *cpus, cpus)) memset(cpus, 0xff, sizeof *cpus);
+  if (sched_getaffinity(getpid(), sizeof *cpus, cpus)) memset(cpus, 0xff, sizeof *cpus);
   /* With OMP_PROC_BIND, loading OpenMP pins the thread to one core. Its places list the others. */
   int (*volatile count_places)(void) = omp_get_num_places; /* LLVM's test of a constant varies. */
   int places = count_places ? count_places() : 0, numbers[CPU_SETSIZE];

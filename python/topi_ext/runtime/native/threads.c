@@ -2,7 +2,7 @@
 
    For each parallel loop, a caller offers a job to the workers that are free, and starts on it. The
    loop is cut into a few tasks for each thread. A thread takes its own, and then any that are left
-   of the others'. So nobody waits for a worker that is busy, or that has no core.
+   of the others'. So nobody waits for a worker that has not started.
 
    Every hand-over is under a lock, and atomics change only by exchange or addition. That is what
    ThreadSanitizer and helgrind can follow in a user's program. */
@@ -58,7 +58,7 @@ struct own_worker {
 };
 
 static struct {
-  /* The process that the rest describes. It is -1 while a forked child starts the pool afresh. */
+  /* The process that the rest describes. It is negated while that process sets the pool up. */
   _Atomic int process;
   union own_mutex lock;
   int users;
@@ -181,7 +181,8 @@ static void own_end_worker(struct own_worker* worker) {
 /* A forked child has none of the workers, and a lock that was held would stay so. */
 static void own_lock_pool(void) {
   for (int process = getpid(), seen; (seen = own_pool.process) != process; sched_yield()) {
-    if (seen == -1 || !atomic_compare_exchange_strong(&own_pool.process, &seen, -1)) continue;
+    if (seen == -process || !atomic_compare_exchange_strong(&own_pool.process, &seen, -process))
+      continue;
     if (seen) {
       memset(&own_pool.lock, 0, sizeof own_pool.lock);
       own_pool.calls = own_pool.wanted = own_pool.count = 0;

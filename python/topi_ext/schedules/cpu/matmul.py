@@ -1,11 +1,12 @@
 """The loop pattern of matrix products, and so of convolutions.
 
-A task computes one block of the result, in three steps:
+The rhs comes packed already, in panels of `PANEL` columns. A task computes one block of the result,
+and takes the terms of its sums a chunk at a time:
 
-1. Packing copies the block's rows of the lhs, which is where im2col, padding, concats and
-   transposes are resolved. An lhs that lies in rows already is read in place.
-2. `tile.multiply` sums the block in registers, a tile at a time.
-3. The epilogue applies the bias and the activation, and stores the block.
+1. Packing copies the chunk of the block's rows of the lhs, which is where im2col, padding, concats
+   and transposes are resolved. An lhs that lies in rows already is read in place.
+2. `tile.multiply` adds the chunk to the block, a register tile at a time.
+3. After the last chunk, the epilogue applies the bias and the activation, and stores the block.
 """
 
 import dataclasses
@@ -34,7 +35,7 @@ _THREADED = 1 << 18
 
 
 def tiling(product: Product, target: Target, config: Config) -> Tiling:
-    if all(constant(size) is not None for size in product.depth):
+    if all(constant(size) is not None for size in product.depth):  # No chunk exceeds the whole sum.
         config = dataclasses.replace(config, depth=min(config.depth, volume(product.depth)))
     return fit(config, target, volume(product.batch), product.row_count, product.columns)
 
@@ -54,7 +55,8 @@ class _Chunks(NamedTuple):
     def of(depth: Sequence[Expr], most_terms: int) -> "_Chunks":
         *taps, channels = depth
         fitting = (n for n in range(len(taps)) if volume(depth[n:]) <= most_terms)
-        outer, known = next(fitting, len(taps)), constant(channels)
+        outer = next(fitting, len(taps))
+        known = constant(channels)
         length = known if known is not None and known <= most_terms else most_terms // 2
         return _Chunks(taps[:outer], taps[outer:], length)
 
@@ -66,6 +68,9 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
     chunk_counts = [*chunks.outer_taps, ceil_div(channels, chunks.length)]
     has_chunks = any(constant(count) != 1 for count in chunk_counts)
     taps_in_chunk, offset = volume(chunks.inner_taps), _offset_in_rows(product)
+    must_pack = offset is None
+    row_count = constant(product.row_count)
+    has_spare_rows = row_count is None or row_count % tile.rows != 0
     packed_stride, block_stride = odd_lines(taps_in_chunk * chunks.length), odd_lines(tiles.columns)
     blocks = ceil_div(product.columns, tiles.columns), ceil_div(product.row_count, tiles.rows)
 
@@ -76,6 +81,7 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
         width = program.bind("width", span(x, tiles.columns, product.columns))
         packed = program.allocate("packed", [tiles.rows * packed_stride])
         block = program.allocate("block", [tiles.rows * block_stride], tile.dot.total)
+        # `store_along` opens a loop over it, two vectors at a time, each time that it is called.
         column = tirx.Var("column", "int64")
         if has_chunks:
             zero = tirx.const(0, tile.dot.total)
@@ -83,7 +89,7 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
 
         with program.grid(chunk_counts) as (*outer_tap, chunk):
             first_channel, length = chunk * chunks.length, span(chunk, chunks.length, channels)
-            if offset is None:
+            if must_pack:
                 with program.loop("row", ceil_div(height, tile.rows) * tile.rows) as row:
                     # The rows that fill up the last tile repeat the last row.
                     place = program.unravel(top + te.min(row, height - 1), product.rows)
@@ -96,9 +102,8 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
                         )
 
             def lhs(row: Expr, k: Expr) -> Expr:
-                if offset is None:
+                if must_pack:
                     return packed[row * packed_stride + k]
-                has_spare_rows = (constant(product.row_count) or 1) % tile.rows
                 row = te.min(row, height - 1) if has_spare_rows else row
                 return _in_row(
                     product.lhs.value.source, batch, top + row, offset + first_channel + k
@@ -136,5 +141,6 @@ def _offset_in_rows(product: Product) -> int | None:
 
 def _in_row(buffer: Any, batch: Sequence[Expr], row: Expr, column: Expr) -> Expr:
     """An element of a (*batch, *rows, columns) buffer, with the rows numbered straight through."""
+    # The last index runs on past its axis, which saves dividing the row's number.
     zeros = [as_index(0)] * (len(buffer.shape) - len(batch) - 1)
     return tirx.BufferLoad(buffer, [*batch, *zeros, row * buffer.shape[-1] + column])

@@ -4,10 +4,11 @@ A block computes one tile of the result, and takes the terms of its sums a chunk
 
 1. Its threads fetch the next chunk of both operands into registers. The lhs is computed as it is
    fetched, so im2col is never stored.
-2. While those loads are in flight, they multiply the chunk that is in shared memory.
+2. While those loads are in flight, they multiply the chunk that is in shared memory. For a small
+   result the threads form several slices, each of which takes a part of the chunk's terms.
 3. They move the fetched chunk to shared memory.
 
-After the last chunk the sums pass through shared memory to the epilogue, which stores whole rows.
+In the end the slices' sums meet in shared memory, and the epilogue stores them row by row.
 """
 
 import contextlib
@@ -38,7 +39,7 @@ def matmul(product: Product, tiles: Tiling, *, aligned: bool = True) -> tirx.Stm
         program.when(tasks > 0),
         launch(program, tasks, tiles.threads, tiles.registers, most_blocks=None) as block,
     ):
-        tile = _Tile(block, product, tiles, _place(program, block.index, grid), aligned)
+        tile = _Tile(block, product, tiles, _unravel(program, block.index, grid), aligned)
         with program.loop("chunk", chunks + 1, ROLLED) as chunk:
             with program.when(chunk < chunks):
                 tile.fetch(chunk * tiles.depth)
@@ -64,6 +65,7 @@ class _Tile:
         self.top, self.left = down * tiles.rows, across * tiles.columns
         self.zero = tirx.const(0, dtype)
         self.has_vectors = dtype == "float32"
+        # An lhs that is only copied, and not computed, can be loaded in vectors.
         self.lhs_has_vectors = aligned and product.lhs.moved is not None
 
         # The lhs, with the rhs after it. In the end the sums take the place of both.
@@ -71,7 +73,7 @@ class _Tile:
         self.lhs = _Fetched(block, "lhs", tiles.rows, tiles.depth, tiles.lhs_run, dtype)
         self.rhs = _Fetched(block, "rhs", tiles.depth, tiles.columns, RUN, dtype)
         self.lhs_rows = [
-            _place(program, _inside(self.top + row, product.row_count, tiles.rows), product.rows)
+            _unravel(program, _inside(self.top + row, product.row_count, tiles.rows), product.rows)
             for row in self.lhs.lines
         ]
 
@@ -95,9 +97,9 @@ class _Tile:
             return value if is_whole else tirx.if_then_else(term < depth, value, self.zero)
 
         term = first + self.lhs.column
-        *tap, part = _place(program, term // run, [*taps, channels // run])
+        *tap, part = _unravel(program, term // run, [*taps, channels // run])
         for n, row in enumerate(self.lhs_rows):
-            with self._run(run, self.lhs_has_vectors) as lane:
+            with self._lanes(run, self.lhs_has_vectors) as lane:
                 value = product.lhs.at([*self.batch, *row, *tap, part * run + lane])
                 program.store(self.lhs.held, [n, lane], or_zero(term, value))
 
@@ -105,15 +107,15 @@ class _Tile:
         column, panels = self.left + self.rhs.column, product.panels
         panel = _inside(column // PANEL, panels.shape[-3], tiles.columns // PANEL)
         for n, line in enumerate(self.rhs.lines):
-            with self._run() as lane:
+            with self._lanes() as lane:
                 value = panels[(*self.batch, panel, first + line, self.rhs.column % PANEL + lane)]
                 program.store(self.rhs.held, [n, lane], or_zero(first + line, value))
 
     def share(self) -> None:
-        for fetched, place in ((self.lhs, self._lhs_place), (self.rhs, self._rhs_place)):
+        for fetched, offset in ((self.lhs, self._lhs_offset), (self.rhs, self._rhs_offset)):
             for n, line in enumerate(fetched.lines):
-                with self.program.when(fetched.is_own), self._run(fetched.run) as lane:
-                    index = [place(line, fetched.column + lane)]
+                with self.program.when(fetched.is_own), self._lanes(fetched.run) as lane:
+                    index = [offset(line, fetched.column + lane)]
                     self.program.store(self.shared, index, fetched.held[n, lane])
 
     def multiply(self) -> None:
@@ -122,13 +124,13 @@ class _Tile:
         terms = tiles.depth // tiles.slices
         lhs = program.allocate("a", [tiles.thread_rows, RUN], sums.dtype, "local")
         rhs = program.allocate("b", [tiles.thread_columns], sums.dtype, "local")
-        with program.unrolled("run", terms // RUN) as run:
-            first = self.slice * terms + run * RUN
-            with program.unrolled("i", tiles.thread_rows) as i, self._run() as k:
-                program.store(lhs, [i, k], self.shared[self._lhs_place(self._row(i), first + k)])
+        with program.unrolled("part", terms // RUN) as part:
+            first = self.slice * terms + part * RUN
+            with program.unrolled("i", tiles.thread_rows) as i, self._lanes() as k:
+                program.store(lhs, [i, k], self.shared[self._lhs_offset(self._row(i), first + k)])
             with program.unrolled("k", RUN) as k:
                 with self._own_columns() as (j, column):
-                    program.store(rhs, [j], self.shared[self._rhs_place(first + k, column)])
+                    program.store(rhs, [j], self.shared[self._rhs_offset(first + k, column)])
                 with (
                     program.unrolled("i", tiles.thread_rows) as i,
                     program.unrolled("j", tiles.thread_columns) as j,
@@ -139,11 +141,11 @@ class _Tile:
         """Add up the slices, apply the epilogue, and store the tile."""
         program, product, tiles, block = self.program, self.product, self.tiles, self.block
 
-        def place(slice_: Expr, row: Expr, column: Expr) -> Expr:
+        def offset(slice_: Expr, row: Expr, column: Expr) -> Expr:
             return (slice_ * tiles.rows + row) * tiles.columns + column
 
         with program.unrolled("i", tiles.thread_rows) as i, self._own_columns() as (j, column):
-            program.store(self.shared, [place(self.slice, self._row(i), column)], self.sums[i, j])
+            program.store(self.shared, [offset(self.slice, self._row(i), column)], self.sums[i, j])
         block.barrier()
 
         out = product.out.buffer
@@ -155,19 +157,19 @@ class _Tile:
             row, part = unravel(item, shape)
             number, column = self.top + row, self.left + part * run
             with program.when(tirx.And(number < product.row_count, column < product.columns)):
-                index = [*self.batch, *_place(program, number, product.rows)]
-                with program.unrolled("slice", tiles.slices) as n, self._run(run) as lane:
-                    program.store(totals, [n, lane], self.shared[place(n, row, part * run + lane)])
+                index = [*self.batch, *_unravel(program, number, product.rows)]
+                with program.unrolled("slice", tiles.slices) as n, self._lanes(run) as lane:
+                    program.store(totals, [n, lane], self.shared[offset(n, row, part * run + lane)])
                 with program.unrolled("lane", run) as lane:
                     total = program.let(sum(totals[n, lane] for n in range(tiles.slices)))
                     program.store(results, [lane], product.epilogue([*index, column + lane], total))
-                with self._run(run, out.dtype == self.sums.dtype) as lane:
+                with self._lanes(run, out.dtype == self.sums.dtype) as lane:
                     program.store(out, [*index, column + lane], results[lane])
 
-    def _lhs_place(self, row: Expr, term: Expr) -> Expr:
+    def _lhs_offset(self, row: Expr, term: Expr) -> Expr:
         return row * self.tiles.lhs_stride + term
 
-    def _rhs_place(self, term: Expr, column: Expr) -> Expr:
+    def _rhs_offset(self, term: Expr, column: Expr) -> Expr:
         return self.tiles.rows * self.tiles.lhs_stride + term * self.tiles.columns + column
 
     def _row(self, i: Expr) -> Expr:
@@ -178,17 +180,21 @@ class _Tile:
     def _own_columns(self) -> Iterator[tuple[Expr, Expr]]:
         """Each of the thread's columns: its number among them, and in the tile."""
         tiles = self.tiles
-        with self.program.unrolled("run", tiles.thread_columns // RUN) as n, self._run() as lane:
+        with self.program.unrolled("part", tiles.thread_columns // RUN) as n, self._lanes() as lane:
             yield n * RUN + lane, (n * tiles.team[1] + self.x) * RUN + lane
 
-    def _run(self, length: int = RUN, as_vector: bool = True) -> Loop:
+    def _lanes(self, length: int = RUN, as_vector: bool = True) -> Loop:
         if as_vector and self.has_vectors:
             return self.program.lanes(length)
         return self.program.unrolled("lane", length)
 
 
 class _Fetched:
-    """What one thread fetches of a chunk: a run from `column` on, in each of several `lines`."""
+    """What one thread fetches of a `height` by `width` chunk.
+
+    The block's threads cover a few lines of it at a time, side by side. So a thread has one run,
+    from `column` on, in each of several `lines`.
+    """
 
     def __init__(
         self, block: Block, name: str, height: int, width: int, run: int, dtype: str
@@ -203,11 +209,11 @@ class _Fetched:
 
 
 def _inside(number: Expr, count: Expr, tile: int) -> Expr:
-    """Past the end of the last tile, the last one is taken again."""
+    """`number`, held below `count` if the last tile hangs over the edge."""
     return number if constant(count % tile) == 0 else te.min(number, count - 1)
 
 
-def _place(program: Program, number: Expr, shape: Sequence[Expr]) -> list[Expr]:
-    """`unravel`. TVM narrows plain formulas to 32 bits, but would repeat a slow division."""
+def _unravel(program: Program, number: Expr, shape: Sequence[Expr]) -> list[Expr]:
+    """Fixed sizes give formulas, which TVM narrows to 32 bits. Others are divided just once."""
     place = unravel(number, shape)
     return place if all(constant(n) is not None for n in shape) else [*map(program.let, place)]

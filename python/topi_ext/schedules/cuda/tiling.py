@@ -16,13 +16,15 @@ RUN = 4
 _LEAST_THREADS, _MOST_THREADS = 64, 256
 #: The runs of the lhs that a thread can hold in registers, with their addresses.
 _MOST_FETCHED = 8
-#: Stands for a count of rows that is known only at run time.
+#: A thread's rows and columns, by the number of its sums; and the bytes that those may take.
+_THREAD_TILES, _MOST_SUM_BYTES = {16: (4, 4), 32: (8, 4), 64: (8, 8)}, 256
+#: Stands for a count of rows that is known only at run time: a YOLO's anchors at 640 x 640.
 _MANY_ROWS = 8400
 
 
 @dataclass(frozen=True)
 class Config:
-    """Powers of two. Each is lowered where a block could not hold it."""
+    """Powers of two. Where a block could not hold them, `fit` takes the nearest that it can."""
 
     #: A block's tile of the result.
     rows: int
@@ -82,20 +84,20 @@ class Tiling:
 def fit(product: Product, config: Config) -> Tiling:
     item_bytes = tvm.DataType(str(product.sums.buffer.dtype)).itemsize
     run = RUN if constant(product.depth[-1] % RUN) == 0 else 1
-    # Addresses of run-time sizes take 64 bits.
     is_fixed = all(constant(n) is not None for n in (*product.sums.shape, *product.depth))
 
     def tiling(rows: int, columns: int, sums: int, slices: int) -> Tiling:
-        each = min(sums // RUN, 2 * RUN), max(sums // (2 * RUN), RUN)
+        thread_rows, thread_columns = _THREAD_TILES[sums]
         depth = min(16 * slices, 64)
-        registers = 128 if sums * item_bytes <= 128 and is_fixed else 255
-        return Tiling(rows, columns, *each, slices, depth, run, registers)
+        # Many sums need all the registers that a thread can have, and so do 64-bit addresses.
+        registers = 128 if sums * item_bytes <= _MOST_SUM_BYTES // 2 and is_fixed else 255
+        return Tiling(rows, columns, thread_rows, thread_columns, slices, depth, run, registers)
 
     def fits(tiles: Tiling) -> bool:
         return (
             max(_LEAST_THREADS, tiles.depth // run) <= tiles.threads <= _MOST_THREADS
             and tiles.shared_size * item_bytes <= STATIC_SHARED_BYTES
-            and tiles.thread_rows * tiles.thread_columns * item_bytes <= 256
+            and tiles.thread_rows * tiles.thread_columns * item_bytes <= _MOST_SUM_BYTES
             and tiles.fetched <= _MOST_FETCHED
         )
 

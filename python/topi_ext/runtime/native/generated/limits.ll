@@ -1,4 +1,4 @@
-; Written by `make runtime` from limits.c. Do not edit. 196acbea1b0ea02d
+; Written by `make runtime` from limits.c. Do not edit. 2ed42b6b7470dc9c
 
 %limits.struct.cpu_set_t = type { [16 x i64] }
 
@@ -20,74 +20,77 @@
 define void @own_cpus(ptr noundef %0) local_unnamed_addr nounwind uwtable "plain" {
   %2 = alloca ptr, align 8
   %3 = alloca [1024 x i32], align 16
-  %4 = tail call i32 @sched_getaffinity(i32 noundef 0, i64 noundef 128, ptr noundef %0)
-  %5 = icmp eq i32 %4, 0
-  br i1 %5, label %7, label %6
-
-6:
-  tail call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(128) %0, i8 -1, i64 128, i1 false)
-  br label %7
+  %4 = tail call i32 @getpid()
+  %5 = tail call i32 @sched_getaffinity(i32 noundef %4, i64 noundef 128, ptr noundef %0)
+  %6 = icmp eq i32 %5, 0
+  br i1 %6, label %8, label %7
 
 7:
+  tail call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(128) %0, i8 -1, i64 128, i1 false)
+  br label %8
+
+8:
   store volatile ptr @omp_get_num_places, ptr %2, align 8
-  %8 = load volatile ptr, ptr %2, align 8
-  %9 = icmp eq ptr %8, null
-  br i1 %9, label %41, label %10
+  %9 = load volatile ptr, ptr %2, align 8
+  %10 = icmp eq ptr %9, null
+  br i1 %10, label %42, label %11
 
-10:
-  %11 = load volatile ptr, ptr %2, align 8
-  %12 = tail call i32 %11()
-  %13 = icmp sgt i32 %12, 0
-  br i1 %13, label %14, label %41
+11:
+  %12 = load volatile ptr, ptr %2, align 8
+  %13 = tail call i32 %12()
+  %14 = icmp sgt i32 %13, 0
+  br i1 %14, label %15, label %42
 
-14:
-  %15 = phi i32 [ %39, %38 ], [ 0, %10 ]
-  %16 = call i32 @omp_get_place_num_procs(i32 noundef %15)
-  %17 = icmp sgt i32 %16, 1024
-  br i1 %17, label %38, label %18
+15:
+  %16 = phi i32 [ %40, %39 ], [ 0, %11 ]
+  %17 = call i32 @omp_get_place_num_procs(i32 noundef %16)
+  %18 = icmp sgt i32 %17, 1024
+  br i1 %18, label %39, label %19
 
-18:
-  call void @omp_get_place_proc_ids(i32 noundef %15, ptr noundef nonnull %3)
-  %19 = icmp sgt i32 %16, 0
-  br i1 %19, label %20, label %38
+19:
+  call void @omp_get_place_proc_ids(i32 noundef %16, ptr noundef nonnull %3)
+  %20 = icmp sgt i32 %17, 0
+  br i1 %20, label %21, label %39
 
-20:
-  %21 = zext i32 %16 to i64
-  br label %22
+21:
+  %22 = zext i32 %17 to i64
+  br label %23
 
-22:
-  %23 = phi i64 [ 0, %20 ], [ %36, %35 ]
-  %24 = getelementptr inbounds [1024 x i32], ptr %3, i64 0, i64 %23
-  %25 = load i32, ptr %24, align 4
-  %26 = icmp ult i32 %25, 1024
-  br i1 %26, label %27, label %35
+23:
+  %24 = phi i64 [ 0, %21 ], [ %37, %36 ]
+  %25 = getelementptr inbounds [1024 x i32], ptr %3, i64 0, i64 %24
+  %26 = load i32, ptr %25, align 4
+  %27 = icmp ult i32 %26, 1024
+  br i1 %27, label %28, label %36
 
-27:
-  %28 = zext i32 %25 to i64
-  %29 = and i64 %28, 63
-  %30 = shl nuw i64 1, %29
-  %31 = lshr i64 %28, 6
-  %32 = getelementptr inbounds i64, ptr %0, i64 %31
-  %33 = load i64, ptr %32, align 8
-  %34 = or i64 %33, %30
-  store i64 %34, ptr %32, align 8
-  br label %35
+28:
+  %29 = zext i32 %26 to i64
+  %30 = and i64 %29, 63
+  %31 = shl nuw i64 1, %30
+  %32 = lshr i64 %29, 6
+  %33 = getelementptr inbounds i64, ptr %0, i64 %32
+  %34 = load i64, ptr %33, align 8
+  %35 = or i64 %34, %31
+  store i64 %35, ptr %33, align 8
+  br label %36
 
-35:
-  %36 = add nuw nsw i64 %23, 1
-  %37 = icmp eq i64 %36, %21
-  br i1 %37, label %38, label %22
+36:
+  %37 = add nuw nsw i64 %24, 1
+  %38 = icmp eq i64 %37, %22
+  br i1 %38, label %39, label %23
 
-38:
-  %39 = add nuw nsw i32 %15, 1
-  %40 = icmp eq i32 %39, %12
-  br i1 %40, label %41, label %14
+39:
+  %40 = add nuw nsw i32 %16, 1
+  %41 = icmp eq i32 %40, %13
+  br i1 %41, label %42, label %15
 
-41:
+42:
   ret void
 }
 
 declare i32 @sched_getaffinity(i32 noundef, i64 noundef, ptr noundef) local_unnamed_addr
+
+declare i32 @getpid() local_unnamed_addr
 
 declare void @llvm.memset.p0.i64(ptr nocapture writeonly, i8, i64, i1 immarg)
 

@@ -1,4 +1,4 @@
-; Written by `make runtime` from threads.c. Do not edit. 818ac3d8e4ce3718
+; Written by `make runtime` from threads.c. Do not edit. 01e87dd892daa186
 
 %threads.struct.anon = type { i32, %threads.union.own_mutex, i32, i32, i32, i32, [1024 x ptr] }
 %threads.union.own_mutex = type { %threads.union.pthread_mutex_t, [8 x i8] }
@@ -38,40 +38,44 @@ define internal fastcc void @threads.own_lock_pool() unnamed_addr nounwind uwtab
   %1 = tail call i32 @getpid()
   %2 = load atomic i32, ptr @own_pool seq_cst, align 8
   %3 = icmp eq i32 %2, %1
-  br i1 %3, label %19, label %4
+  br i1 %3, label %21, label %4
 
 4:
-  %5 = phi i32 [ %17, %15 ], [ %2, %0 ]
-  %6 = icmp eq i32 %5, -1
-  br i1 %6, label %15, label %7
+  %5 = sub nsw i32 0, %1
+  br label %6
 
-7:
-  %8 = cmpxchg ptr @own_pool, i32 %5, i32 -1 seq_cst seq_cst, align 4
-  %9 = extractvalue { i32, i1 } %8, 1
-  br i1 %9, label %10, label %15
+6:
+  %7 = phi i32 [ %2, %4 ], [ %19, %17 ]
+  %8 = icmp eq i32 %7, %5
+  br i1 %8, label %17, label %9
 
-10:
-  %11 = icmp eq i32 %5, 0
-  br i1 %11, label %13, label %12
+9:
+  %10 = cmpxchg ptr @own_pool, i32 %7, i32 %5 seq_cst seq_cst, align 4
+  %11 = extractvalue { i32, i1 } %10, 1
+  br i1 %11, label %12, label %17
 
 12:
+  %13 = icmp eq i32 %7, 0
+  br i1 %13, label %15, label %14
+
+14:
   tail call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(48) getelementptr inbounds (%threads.struct.anon, ptr @own_pool, i64 0, i32 1), i8 0, i64 48, i1 false)
   store i32 0, ptr getelementptr inbounds (%threads.struct.anon, ptr @own_pool, i64 0, i32 5), align 4
   store i32 0, ptr getelementptr inbounds (%threads.struct.anon, ptr @own_pool, i64 0, i32 4), align 8
   store atomic i32 0, ptr getelementptr inbounds (%threads.struct.anon, ptr @own_pool, i64 0, i32 3) seq_cst, align 4
-  br label %13
-
-13:
-  %14 = atomicrmw xchg ptr @own_pool, i32 %1 seq_cst, align 4
   br label %15
 
 15:
-  %16 = tail call i32 @sched_yield()
-  %17 = load atomic i32, ptr @own_pool seq_cst, align 8
-  %18 = icmp eq i32 %17, %1
-  br i1 %18, label %19, label %4
+  %16 = atomicrmw xchg ptr @own_pool, i32 %1 seq_cst, align 4
+  br label %17
 
-19:
+17:
+  %18 = tail call i32 @sched_yield()
+  %19 = load atomic i32, ptr @own_pool seq_cst, align 8
+  %20 = icmp eq i32 %19, %1
+  br i1 %20, label %21, label %6
+
+21:
   tail call fastcc void @threads.own_lock(ptr noundef nonnull getelementptr inbounds (%threads.struct.anon, ptr @own_pool, i64 0, i32 1))
   ret void
 }
