@@ -20,6 +20,8 @@ _MOST_FETCHED = 8
 _THREAD_TILES, _MOST_SUM_BYTES = {16: (4, 4), 32: (8, 4), 64: (8, 8)}, 256
 #: Stands for a count of rows that is known only at run time: a YOLO's anchors at 640 x 640.
 _MANY_ROWS = 8400
+#: Rough figures for an H100, which have not been measured.
+_FETCH_INSTRUCTIONS, _WARPS_A_CYCLE, _LOAD_CYCLES = 20, 4, 400
 
 
 @dataclass(frozen=True)
@@ -114,12 +116,16 @@ def default(product: Product) -> Config:
     rows, columns = constant(product.row_count) or _MANY_ROWS, volume([product.columns])
 
     def cycles(config: Config) -> float:
+        """An estimate from instruction counts, for the multiprocessor that gets most blocks."""
         tiles = fit(product, config)
         blocks = batch * math.ceil(rows / tiles.rows) * math.ceil(columns / tiles.columns)
         warps = math.ceil(blocks / MULTIPROCESSORS) * tiles.threads / WARP
         tall, wide = tiles.thread_rows, tiles.thread_columns
-        chunk = tiles.depth / tiles.slices * (tall * wide + tall + wide) + 20 * tiles.fetched + 40
-        return (math.ceil(depth / tiles.depth) + 2) * (chunk * max(warps / 4, 1) + 400)
+        products = tiles.depth / tiles.slices * (tall * wide + tall + wide)
+        instructions = products + _FETCH_INSTRUCTIONS * (tiles.fetched + 2)
+        # The first fetch and the epilogue each take about as long as a chunk.
+        chunks = math.ceil(depth / tiles.depth) + 2
+        return chunks * (instructions * max(warps / _WARPS_A_CYCLE, 1) + _LOAD_CYCLES)
 
     return min(_DEFAULTS, key=cycles)
 
