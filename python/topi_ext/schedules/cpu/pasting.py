@@ -14,9 +14,9 @@ from topi_ext.compute.arithmetic import Expr, ceil_div
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cuda.stages import replace_stages
-from topi_ext.schedules.cuda.vectors import at_any_address
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
+from topi_ext.schedules.lowering.addresses import at_any_address
 from topi_ext.schedules.pasting import Pasting, Readers
 from topi_ext.schedules.rule import Rule
 
