@@ -7,6 +7,7 @@ import os
 import shutil
 import tarfile
 import tempfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ class Image:
             try:
                 objects = _objects(self.source, folder)
                 library = linking.link(folder, "cc", objects, ".so")
-            except (OSError, tarfile.TarError) as error:
+            except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
                 cause = str(error).strip()[-300:]
                 raise ValueError(f"cannot load {str(self.source)!r}: {cause}") from error
             with library.open("rb") as file:
@@ -126,6 +127,7 @@ def _objects(source: Path, folder: Path) -> list[str]:
         with tarfile.open(source) as archive:
             for number, file in enumerate(filter(None, map(archive.extractfile, archive))):
                 (folder / f"{number}.o").write_bytes(file.read())
+            archive.fileobj.read()  # gzip compares its checksum at the end.
     for path in folder.iterdir():
         elf.check(path, source)
     return sorted(path.name for path in folder.iterdir())

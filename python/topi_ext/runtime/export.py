@@ -90,7 +90,8 @@ def write(module: tvm.runtime.Module, path: Path, linker: str | None) -> None:
     with drafts_beside(path) as folder:
         draft = folder / f"draft{path.suffix}"
         module.export_library(str(draft), **options[path.suffix])
-        seal.add_seal(draft)
+        if path.suffix != ".tar":  # That is compressed, and so has a checksum of its own.
+            seal.add_seal(draft)
         draft.replace(path.resolve())
 
 

@@ -180,6 +180,16 @@ def test_a_library_with_a_page_of_zeros_is_refused(library, tmp_path):
                 topi_ext.load_model(path)
 
 
+@pytest.mark.parametrize("suffix", [".tar", ".o"])
+def test_damaged_objects_are_refused(suffix, both, tmp_path):
+    both[1].save(path := tmp_path / f"model{suffix}")
+    assert_right(topi_ext.load_model(path), feeds())
+    whole = path.read_bytes()
+    path.write_bytes(whole[: 2**20] + bytes(4096) + whole[2**20 + 4096 :])
+    with pytest.raises(ValueError, match=r"is damaged|cannot load"):
+        topi_ext.load_model(path)
+
+
 def test_a_library_that_ends_in_zeros_is_refused(library, tmp_path):
     """An interrupted copy may leave it so, and without the checksum that it ended with."""
     whole = library.read_bytes()

@@ -29,6 +29,13 @@ static void own_push(struct own_block** list, struct own_block* block) {
   *list = block;
 }
 
+static int own_size_class(uint64_t bytes) { return bytes ? 64 - __builtin_clzll(bytes) : 0; }
+
+static void own_make_spare(struct own_heap* heap, struct own_block** link) {
+  struct own_block* block = own_unlink(link);
+  own_push(heap->spare + own_size_class(block->bytes), block);
+}
+
 static void own_discard(struct own_heap* heap, struct own_block** link, int at_once) {
   struct own_block* block = own_unlink(link);
   uintptr_t start = ((uintptr_t)block + OWN_LARGEST_PAGE) & -(uintptr_t)OWN_LARGEST_PAGE;
@@ -43,9 +50,12 @@ static struct own_block* own_new_block(struct own_heap* heap, uint64_t bytes) {
   uint64_t limit = bytes < OWN_CHECKED_BYTES ? UINT64_MAX : own_memory_limit("");
   if (bytes > limit || bytes > PTRDIFF_MAX / 2) return NULL;
   void* block = NULL;
-  while (heap->bytes + bytes > limit || posix_memalign(&block, OWN_ALIGNMENT, OWN_ALIGNMENT + bytes)) {
-    if (!heap->spare) return NULL;
-    own_discard(heap, &heap->spare, 1);
+  int largest = OWN_SIZE_CLASSES - 1;
+  while (heap->bytes + bytes > limit ||
+         posix_memalign(&block, OWN_ALIGNMENT, OWN_ALIGNMENT + bytes)) {
+    while (largest >= 0 && !heap->spare[largest]) largest--;
+    if (largest < 0) return NULL;
+    own_discard(heap, heap->spare + largest, 1);
   }
   heap->bytes += bytes;
   ((struct own_block*)block)->bytes = bytes;
@@ -53,13 +63,14 @@ static struct own_block* own_new_block(struct own_heap* heap, uint64_t bytes) {
 }
 
 OWN void* own_take(struct own_heap* heap, uint64_t bytes) {
-  /* A block that is far too large is left for a request that needs it. */
+  /* A block of a much larger class is left for a request that needs it. */
   struct own_block **fitting = NULL, **outgrown = NULL;
-  for (struct own_block** link = &heap->spare; *link; link = &(*link)->next) {
-    uint64_t size = (*link)->bytes;
-    if (size >= bytes && size / 4 <= bytes && (!fitting || size < (*fitting)->bytes)) fitting = link;
-    if (size < bytes && size > bytes / 2) outgrown = link;
-  }
+  int class = own_size_class(bytes);
+  for (int n = class; n <= class + 2 && n < OWN_SIZE_CLASSES && !fitting; n++)
+    for (struct own_block** link = heap->spare + n; *link; link = &(*link)->next) {
+      if ((*link)->bytes < bytes) outgrown = link;
+      else if (!fitting || (*link)->bytes < (*fitting)->bytes) fitting = link;
+    }
   if (!fitting && outgrown) own_discard(heap, outgrown, 1);
   struct own_block* block = fitting ? own_unlink(fitting) : own_new_block(heap, bytes);
   if (!block) {
@@ -78,24 +89,25 @@ OWN void own_release(struct own_heap* heap, void* data) {
   struct own_block *block = own_block_of(data), **link = &heap->used;
   if (--block->references) return;
   while (*link != block) link = &(*link)->next;
-  own_push(&heap->spare, own_unlink(link));
+  own_make_spare(heap, link);
 }
 
 OWN void own_release_all(struct own_heap* heap, int kept) {
   struct own_block** link = &heap->used;
   while (kept--) link = &(*link)->next;
-  while (*link) own_push(&heap->spare, own_unlink(link));
+  while (*link) own_make_spare(heap, link);
 }
 
 OWN void own_trim(struct own_heap* heap) {
-  for (struct own_block** link = &heap->spare; *link;)
-    if (++(*link)->idle > OWN_IDLE_TRIMS)
-      own_discard(heap, link, 1);
-    else
-      link = &(*link)->next;
+  for (int n = 0; n < OWN_SIZE_CLASSES; n++)
+    for (struct own_block** link = heap->spare + n; *link;) {
+      if (++(*link)->idle > OWN_IDLE_TRIMS) own_discard(heap, link, 1);
+      else link = &(*link)->next;
+    }
 }
 
 OWN void own_clear(struct own_heap* heap, int at_once) {
   own_release_all(heap, 0);
-  while (heap->spare) own_discard(heap, &heap->spare, at_once);
+  for (int n = 0; n < OWN_SIZE_CLASSES; n++)
+    while (heap->spare[n]) own_discard(heap, heap->spare + n, at_once);
 }

@@ -56,11 +56,13 @@ OWN uint64_t own_memory_limit(const char* root);
 
 /* memory.c */
 
-enum { OWN_ALIGNMENT = 64 };
+enum { OWN_ALIGNMENT = 64, OWN_SIZE_CLASSES = 65 };
 
 /* One thread's memory. It keeps the blocks that are given back, since new pages are slow. */
 struct own_heap {
-  struct own_block *used, *spare;
+  struct own_block* used;
+  /* By the number of bits in their size. */
+  struct own_block* spare[OWN_SIZE_CLASSES];
   uint64_t bytes;
 };
 

@@ -1,10 +1,10 @@
-; Written by `make runtime` from c_abi.c. Do not edit. 2121f60c1c2f1477
+; Written by `make runtime` from c_abi.c. Do not edit. 2fa84da6bac8da59
 
 %c_abi.struct.own_description = type { ptr, i64, i64, ptr, ptr, ptr, i64, i64, i64 }
 %c_abi.struct.own_error = type { i32, [1020 x i8] }
 %c_abi.struct.own_model = type { %c_abi.struct.own_caller, ptr, ptr, [0 x %c_abi.struct.own_tensor] }
 %c_abi.struct.own_caller = type { %c_abi.struct.own_heap, i32, i32, i32, ptr }
-%c_abi.struct.own_heap = type { ptr, ptr, i64 }
+%c_abi.struct.own_heap = type { ptr, [65 x ptr], i64 }
 %c_abi.struct.own_tensor = type { ptr, ptr, i64, [32 x i64] }
 %c_abi.struct.topi_ext_tensor = type { ptr, i64, [8 x i64] }
 %c_abi.struct.own_port = type { ptr, ptr, i64, ptr, ptr, i64, i64 }

@@ -1,4 +1,4 @@
-; Written by `make runtime` from errors.c. Do not edit. 5e5e6c7bac497496
+; Written by `make runtime` from errors.c. Do not edit. 8a88ea14a08e766c
 
 %errors.struct.own_error = type { i32, [1020 x i8] }
 

@@ -1,11 +1,11 @@
-; Written by `make runtime` from in_python.c. Do not edit. 1163f586f11b0dc0
+; Written by `make runtime` from in_python.c. Do not edit. 2a8d00a0a98aef49
 
 %in_python.struct.own_thread = type { %in_python.struct.own_error, ptr }
 %in_python.struct.own_error = type { i32, [1020 x i8] }
 %in_python.struct.own_any = type { i32, i32, %in_python.union.anon }
 %in_python.union.anon = type { i64 }
 %in_python.struct.own_caller = type { %in_python.struct.own_heap, i32, i32, i32, ptr }
-%in_python.struct.own_heap = type { ptr, ptr, i64 }
+%in_python.struct.own_heap = type { ptr, [65 x ptr], i64 }
 
 @own_key = internal global i32 0, align 4
 @in_python..str = private unnamed_addr constant [13 x i8] c"RuntimeError\00", align 1
@@ -76,7 +76,7 @@ define i32 @__tvm_ffi_call(ptr nocapture noundef readnone %0, ptr noundef %1, i3
   br i1 %6, label %7, label %14
 
 7:
-  %8 = tail call noalias dereferenceable_or_null(48) ptr @calloc(i64 noundef 1, i64 noundef 48)
+  %8 = tail call noalias dereferenceable_or_null(560) ptr @calloc(i64 noundef 1, i64 noundef 560)
   %9 = icmp eq ptr %8, null
   br i1 %9, label %10, label %14
 

@@ -1,4 +1,4 @@
-; Written by `make runtime` from limits.c. Do not edit. 2ed42b6b7470dc9c
+; Written by `make runtime` from limits.c. Do not edit. 420fa4a2feafb064
 
 %limits.struct.cpu_set_t = type { [16 x i64] }
 

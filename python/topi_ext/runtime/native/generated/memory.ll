@@ -1,6 +1,6 @@
-; Written by `make runtime` from memory.c. Do not edit. 279e7c9122ff11d7
+; Written by `make runtime` from memory.c. Do not edit. c97c7fc160e223fa
 
-%memory.struct.own_heap = type { ptr, ptr, i64 }
+%memory.struct.own_heap = type { ptr, [65 x ptr], i64 }
 %memory.struct.own_block = type { ptr, i64, i32, i32 }
 %memory.struct.own_error = type { i32, [1020 x i8] }
 
@@ -8,97 +8,121 @@
 @memory..str.1 = private unnamed_addr constant [1 x i8] zeroinitializer, align 1
 
 define ptr @own_take(ptr noundef %0, i64 noundef %1) local_unnamed_addr nounwind uwtable "plain" {
-  %3 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1
-  %4 = load ptr, ptr %3, align 8
-  %5 = icmp eq ptr %4, null
-  br i1 %5, label %42, label %6
+  %3 = tail call fastcc i32 @memory.own_size_class(i64 noundef %1)
+  %4 = icmp slt i32 %3, 65
+  br i1 %4, label %5, label %53
 
-6:
-  %7 = lshr i64 %1, 1
-  br label %8
+5:
+  %6 = add nsw i32 %3, 2
+  %7 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1
+  %8 = sext i32 %3 to i64
+  %9 = sext i32 %6 to i64
+  br label %10
 
-8:
-  %9 = phi ptr [ %4, %6 ], [ %32, %27 ]
-  %10 = phi ptr [ null, %6 ], [ %28, %27 ]
-  %11 = phi ptr [ %3, %6 ], [ %9, %27 ]
-  %12 = phi ptr [ null, %6 ], [ %31, %27 ]
-  %13 = getelementptr inbounds %memory.struct.own_block, ptr %9, i64 0, i32 1
-  %14 = load i64, ptr %13, align 8
-  %15 = icmp ult i64 %14, %1
-  %16 = lshr i64 %14, 2
-  %17 = icmp ugt i64 %16, %1
-  %18 = or i1 %15, %17
-  br i1 %18, label %27, label %19
+10:
+  %11 = phi i64 [ %8, %5 ], [ %40, %37 ]
+  %12 = phi ptr [ null, %5 ], [ %38, %37 ]
+  %13 = getelementptr inbounds ptr, ptr %7, i64 %11
+  %14 = load ptr, ptr %13, align 8
+  %15 = icmp eq ptr %14, null
+  br i1 %15, label %37, label %16
 
-19:
-  %20 = icmp eq ptr %10, null
-  br i1 %20, label %26, label %21
+16:
+  %17 = phi ptr [ %35, %32 ], [ %14, %10 ]
+  %18 = phi ptr [ %17, %32 ], [ %13, %10 ]
+  %19 = phi ptr [ %34, %32 ], [ null, %10 ]
+  %20 = phi ptr [ %33, %32 ], [ %12, %10 ]
+  %21 = getelementptr inbounds %memory.struct.own_block, ptr %17, i64 0, i32 1
+  %22 = load i64, ptr %21, align 8
+  %23 = icmp ult i64 %22, %1
+  br i1 %23, label %32, label %24
 
-21:
-  %22 = load ptr, ptr %10, align 8
-  %23 = getelementptr inbounds %memory.struct.own_block, ptr %22, i64 0, i32 1
-  %24 = load i64, ptr %23, align 8
-  %25 = icmp ult i64 %14, %24
-  br i1 %25, label %26, label %27
+24:
+  %25 = icmp eq ptr %19, null
+  br i1 %25, label %31, label %26
 
 26:
-  br label %27
+  %27 = load ptr, ptr %19, align 8
+  %28 = getelementptr inbounds %memory.struct.own_block, ptr %27, i64 0, i32 1
+  %29 = load i64, ptr %28, align 8
+  %30 = icmp ult i64 %22, %29
+  br i1 %30, label %31, label %32
 
-27:
-  %28 = phi ptr [ %11, %26 ], [ %10, %21 ], [ %10, %8 ]
-  %29 = icmp ugt i64 %14, %7
-  %30 = and i1 %15, %29
-  %31 = select i1 %30, ptr %11, ptr %12
-  %32 = load ptr, ptr %9, align 8
-  %33 = icmp eq ptr %32, null
-  br i1 %33, label %34, label %8
+31:
+  br label %32
 
-34:
-  %35 = icmp eq ptr %28, null
-  %36 = icmp ne ptr %31, null
-  %37 = select i1 %35, i1 %36, i1 false
-  br i1 %37, label %38, label %39
+32:
+  %33 = phi ptr [ %20, %31 ], [ %20, %26 ], [ %18, %16 ]
+  %34 = phi ptr [ %18, %31 ], [ %19, %26 ], [ %19, %16 ]
+  %35 = load ptr, ptr %17, align 8
+  %36 = icmp eq ptr %35, null
+  br i1 %36, label %37, label %16
 
-38:
-  tail call fastcc void @memory.own_discard(ptr noundef %0, ptr noundef nonnull %31, i32 noundef 1)
-  br label %42
+37:
+  %38 = phi ptr [ %12, %10 ], [ %33, %32 ]
+  %39 = phi ptr [ null, %10 ], [ %34, %32 ]
+  %40 = add nsw i64 %11, 1
+  %41 = icmp slt i64 %11, %9
+  %42 = icmp slt i64 %11, 64
+  %43 = and i1 %41, %42
+  %44 = icmp eq ptr %39, null
+  %45 = select i1 %43, i1 %44, i1 false
+  br i1 %45, label %10, label %46
 
-39:
-  br i1 %35, label %42, label %40
+46:
+  %47 = icmp ne ptr %38, null
+  %48 = select i1 %44, i1 %47, i1 false
+  br i1 %48, label %49, label %50
 
-40:
-  %41 = tail call fastcc ptr @memory.own_unlink(ptr noundef nonnull %28)
-  br label %44
+49:
+  tail call fastcc void @memory.own_discard(ptr noundef %0, ptr noundef nonnull %38, i32 noundef 1)
+  br label %53
 
-42:
-  %43 = tail call fastcc ptr @memory.own_new_block(ptr noundef %0, i64 noundef %1)
-  br label %44
+50:
+  br i1 %44, label %53, label %51
 
-44:
-  %45 = phi ptr [ %41, %40 ], [ %43, %42 ]
-  %46 = icmp eq ptr %45, null
-  br i1 %46, label %47, label %52
+51:
+  %52 = tail call fastcc ptr @memory.own_unlink(ptr noundef nonnull %39)
+  br label %55
 
-47:
-  %48 = tail call fastcc ptr @memory.own_error()
-  %49 = getelementptr inbounds %memory.struct.own_error, ptr %48, i64 0, i32 1
-  %50 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %49, i64 noundef 1020, ptr noundef nonnull @memory..str, i64 noundef %1)
-  %51 = tail call fastcc ptr @memory.own_error()
-  store i32 2, ptr %51, align 4
-  br label %56
+53:
+  %54 = tail call fastcc ptr @memory.own_new_block(ptr noundef %0, i64 noundef %1)
+  br label %55
 
-52:
-  %53 = getelementptr inbounds %memory.struct.own_block, ptr %45, i64 0, i32 2
-  store i32 1, ptr %53, align 8
-  %54 = getelementptr inbounds %memory.struct.own_block, ptr %45, i64 0, i32 3
-  store i32 0, ptr %54, align 4
-  tail call fastcc void @memory.own_push(ptr noundef %0, ptr noundef nonnull %45)
-  %55 = getelementptr inbounds i8, ptr %45, i64 64
-  br label %56
+55:
+  %56 = phi ptr [ %52, %51 ], [ %54, %53 ]
+  %57 = icmp eq ptr %56, null
+  br i1 %57, label %58, label %63
 
-56:
-  %57 = phi ptr [ %55, %52 ], [ null, %47 ]
-  ret ptr %57
+58:
+  %59 = tail call fastcc ptr @memory.own_error()
+  %60 = getelementptr inbounds %memory.struct.own_error, ptr %59, i64 0, i32 1
+  %61 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %60, i64 noundef 1020, ptr noundef nonnull @memory..str, i64 noundef %1)
+  %62 = tail call fastcc ptr @memory.own_error()
+  store i32 2, ptr %62, align 4
+  br label %67
+
+63:
+  %64 = getelementptr inbounds %memory.struct.own_block, ptr %56, i64 0, i32 2
+  store i32 1, ptr %64, align 8
+  %65 = getelementptr inbounds %memory.struct.own_block, ptr %56, i64 0, i32 3
+  store i32 0, ptr %65, align 4
+  tail call fastcc void @memory.own_push(ptr noundef %0, ptr noundef nonnull %56)
+  %66 = getelementptr inbounds i8, ptr %56, i64 64
+  br label %67
+
+67:
+  %68 = phi ptr [ %66, %63 ], [ null, %58 ]
+  ret ptr %68
+}
+
+define internal fastcc i32 @memory.own_size_class(i64 noundef %0) unnamed_addr nounwind uwtable "plain" {
+  %2 = icmp eq i64 %0, 0
+  %3 = tail call i64 @llvm.ctlz.i64(i64 %0, i1 true)
+  %4 = trunc i64 %3 to i32
+  %5 = sub nuw nsw i32 64, %4
+  %6 = select i1 %2, i32 0, i32 %5
+  ret i32 %6
 }
 
 define internal fastcc void @memory.own_discard(ptr nocapture noundef %0, ptr nocapture noundef %1, i32 noundef %2) unnamed_addr nounwind uwtable "plain" {
@@ -151,7 +175,7 @@ define internal fastcc ptr @memory.own_new_block(ptr nocapture noundef %0, i64 n
   %9 = icmp ult i64 %8, %1
   %10 = icmp ugt i64 %1, 4611686018427387903
   %11 = or i1 %10, %9
-  br i1 %11, label %32, label %12
+  br i1 %11, label %42, label %12
 
 12:
   store ptr null, ptr %3, align 8
@@ -161,37 +185,51 @@ define internal fastcc ptr @memory.own_new_block(ptr nocapture noundef %0, i64 n
   br label %16
 
 16:
-  %17 = load i64, ptr %13, align 8
-  %18 = add i64 %17, %1
-  %19 = icmp ugt i64 %18, %8
-  br i1 %19, label %23, label %20
+  %17 = phi i32 [ 64, %12 ], [ %26, %34 ]
+  %18 = load i64, ptr %13, align 8
+  %19 = add i64 %18, %1
+  %20 = icmp ugt i64 %19, %8
+  br i1 %20, label %24, label %21
 
-20:
-  %21 = call i32 @posix_memalign(ptr noundef nonnull %3, i64 noundef 64, i64 noundef %14)
-  %22 = icmp eq i32 %21, 0
-  br i1 %22, label %27, label %23
+21:
+  %22 = call i32 @posix_memalign(ptr noundef nonnull %3, i64 noundef 64, i64 noundef %14)
+  %23 = icmp eq i32 %22, 0
+  br i1 %23, label %37, label %24
 
-23:
-  %24 = load ptr, ptr %15, align 8
-  %25 = icmp eq ptr %24, null
-  br i1 %25, label %32, label %26
+24:
+  br label %25
 
-26:
-  call fastcc void @memory.own_discard(ptr noundef nonnull %0, ptr noundef nonnull %15, i32 noundef 1)
+25:
+  %26 = phi i32 [ %32, %31 ], [ %17, %24 ]
+  %27 = zext i32 %26 to i64
+  %28 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1, i64 %27
+  %29 = load ptr, ptr %28, align 8
+  %30 = icmp eq ptr %29, null
+  br i1 %30, label %31, label %34
+
+31:
+  %32 = add nsw i32 %26, -1
+  %33 = icmp sgt i32 %26, 0
+  br i1 %33, label %25, label %42
+
+34:
+  %35 = zext i32 %26 to i64
+  %36 = getelementptr inbounds ptr, ptr %15, i64 %35
+  call fastcc void @memory.own_discard(ptr noundef nonnull %0, ptr noundef nonnull %36, i32 noundef 1)
   br label %16
 
-27:
-  %28 = load i64, ptr %13, align 8
-  %29 = add i64 %28, %1
-  store i64 %29, ptr %13, align 8
-  %30 = load ptr, ptr %3, align 8
-  %31 = getelementptr inbounds %memory.struct.own_block, ptr %30, i64 0, i32 1
-  store i64 %1, ptr %31, align 8
-  br label %32
+37:
+  %38 = load i64, ptr %13, align 8
+  %39 = add i64 %38, %1
+  store i64 %39, ptr %13, align 8
+  %40 = load ptr, ptr %3, align 8
+  %41 = getelementptr inbounds %memory.struct.own_block, ptr %40, i64 0, i32 1
+  store i64 %1, ptr %41, align 8
+  br label %42
 
-32:
-  %33 = phi ptr [ %30, %27 ], [ null, %7 ], [ null, %23 ]
-  ret ptr %33
+42:
+  %43 = phi ptr [ %40, %37 ], [ null, %7 ], [ null, %31 ]
+  ret ptr %43
 }
 
 declare noundef i32 @snprintf(ptr noalias nocapture noundef writeonly, i64 noundef, ptr nocapture noundef readonly, ...) local_unnamed_addr
@@ -229,7 +267,7 @@ define void @own_release(ptr nocapture noundef %0, ptr noundef %1) local_unnamed
   %6 = add nsw i32 %5, -1
   store i32 %6, ptr %4, align 8
   %7 = icmp eq i32 %6, 0
-  br i1 %7, label %8, label %15
+  br i1 %7, label %8, label %13
 
 8:
   %9 = phi ptr [ %10, %8 ], [ %0, %2 ]
@@ -238,94 +276,125 @@ define void @own_release(ptr nocapture noundef %0, ptr noundef %1) local_unnamed
   br i1 %11, label %12, label %8
 
 12:
-  %13 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1
-  %14 = tail call fastcc ptr @memory.own_unlink(ptr noundef nonnull %9)
-  tail call fastcc void @memory.own_push(ptr noundef nonnull %13, ptr noundef %14)
-  br label %15
+  tail call fastcc void @memory.own_make_spare(ptr noundef %0, ptr noundef nonnull %9)
+  br label %13
 
-15:
+13:
+  ret void
+}
+
+define internal fastcc void @memory.own_make_spare(ptr nocapture noundef %0, ptr nocapture noundef %1) unnamed_addr nounwind uwtable "plain" {
+  %3 = tail call fastcc ptr @memory.own_unlink(ptr noundef %1)
+  %4 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1
+  %5 = getelementptr inbounds %memory.struct.own_block, ptr %3, i64 0, i32 1
+  %6 = load i64, ptr %5, align 8
+  %7 = tail call fastcc i32 @memory.own_size_class(i64 noundef %6)
+  %8 = sext i32 %7 to i64
+  %9 = getelementptr inbounds ptr, ptr %4, i64 %8
+  tail call fastcc void @memory.own_push(ptr noundef nonnull %9, ptr noundef %3)
   ret void
 }
 
 define void @own_release_all(ptr nocapture noundef %0, i32 noundef %1) local_unnamed_addr nounwind uwtable "plain" {
   %3 = icmp eq i32 %1, 0
-  br i1 %3, label %4, label %10
+  br i1 %3, label %4, label %8
 
 4:
-  %5 = phi ptr [ %0, %2 ], [ %14, %10 ]
+  %5 = phi ptr [ %0, %2 ], [ %12, %8 ]
   %6 = load ptr, ptr %5, align 8
   %7 = icmp eq ptr %6, null
-  br i1 %7, label %20, label %8
+  br i1 %7, label %17, label %14
 
 8:
-  %9 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1
-  br label %16
+  %9 = phi ptr [ %12, %8 ], [ %0, %2 ]
+  %10 = phi i32 [ %11, %8 ], [ %1, %2 ]
+  %11 = add nsw i32 %10, -1
+  %12 = load ptr, ptr %9, align 8
+  %13 = icmp eq i32 %11, 0
+  br i1 %13, label %4, label %8
 
-10:
-  %11 = phi ptr [ %14, %10 ], [ %0, %2 ]
-  %12 = phi i32 [ %13, %10 ], [ %1, %2 ]
-  %13 = add nsw i32 %12, -1
-  %14 = load ptr, ptr %11, align 8
-  %15 = icmp eq i32 %13, 0
-  br i1 %15, label %4, label %10
+14:
+  tail call fastcc void @memory.own_make_spare(ptr noundef %0, ptr noundef nonnull %5)
+  %15 = load ptr, ptr %5, align 8
+  %16 = icmp eq ptr %15, null
+  br i1 %16, label %17, label %14
 
-16:
-  %17 = tail call fastcc ptr @memory.own_unlink(ptr noundef nonnull %5)
-  tail call fastcc void @memory.own_push(ptr noundef nonnull %9, ptr noundef %17)
-  %18 = load ptr, ptr %5, align 8
-  %19 = icmp eq ptr %18, null
-  br i1 %19, label %20, label %16
-
-20:
+17:
   ret void
 }
 
 define void @own_trim(ptr nocapture noundef %0) local_unnamed_addr nounwind uwtable "plain" {
   %2 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1
-  %3 = load ptr, ptr %2, align 8
-  %4 = icmp eq ptr %3, null
-  br i1 %4, label %17, label %5
+  br label %3
 
-5:
-  %6 = phi ptr [ %15, %13 ], [ %3, %1 ]
-  %7 = phi ptr [ %14, %13 ], [ %2, %1 ]
-  %8 = getelementptr inbounds %memory.struct.own_block, ptr %6, i64 0, i32 3
-  %9 = load i32, ptr %8, align 4
-  %10 = add nsw i32 %9, 1
-  store i32 %10, ptr %8, align 4
-  %11 = icmp sgt i32 %9, 7
-  br i1 %11, label %12, label %13
+3:
+  %4 = phi i64 [ 0, %1 ], [ %21, %20 ]
+  %5 = getelementptr inbounds ptr, ptr %2, i64 %4
+  %6 = load ptr, ptr %5, align 8
+  %7 = icmp eq ptr %6, null
+  br i1 %7, label %20, label %8
 
-12:
-  tail call fastcc void @memory.own_discard(ptr noundef %0, ptr noundef nonnull %7, i32 noundef 1)
-  br label %13
+8:
+  %9 = phi ptr [ %18, %16 ], [ %6, %3 ]
+  %10 = phi ptr [ %17, %16 ], [ %5, %3 ]
+  %11 = getelementptr inbounds %memory.struct.own_block, ptr %9, i64 0, i32 3
+  %12 = load i32, ptr %11, align 4
+  %13 = add nsw i32 %12, 1
+  store i32 %13, ptr %11, align 4
+  %14 = icmp sgt i32 %12, 7
+  br i1 %14, label %15, label %16
 
-13:
-  %14 = phi ptr [ %7, %12 ], [ %6, %5 ]
-  %15 = load ptr, ptr %14, align 8
-  %16 = icmp eq ptr %15, null
-  br i1 %16, label %17, label %5
+15:
+  tail call fastcc void @memory.own_discard(ptr noundef %0, ptr noundef nonnull %10, i32 noundef 1)
+  br label %16
 
-17:
+16:
+  %17 = phi ptr [ %10, %15 ], [ %9, %8 ]
+  %18 = load ptr, ptr %17, align 8
+  %19 = icmp eq ptr %18, null
+  br i1 %19, label %20, label %8
+
+20:
+  %21 = add nuw nsw i64 %4, 1
+  %22 = icmp eq i64 %21, 65
+  br i1 %22, label %23, label %3
+
+23:
   ret void
 }
 
 define void @own_clear(ptr nocapture noundef %0, i32 noundef %1) local_unnamed_addr nounwind uwtable "plain" {
   tail call void @own_release_all(ptr noundef %0, i32 noundef 0)
   %3 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1
-  %4 = load ptr, ptr %3, align 8
-  %5 = icmp eq ptr %4, null
-  br i1 %5, label %9, label %6
+  br label %4
 
-6:
-  tail call fastcc void @memory.own_discard(ptr noundef nonnull %0, ptr noundef nonnull %3, i32 noundef %1)
-  %7 = load ptr, ptr %3, align 8
+4:
+  %5 = phi i64 [ 0, %2 ], [ %15, %14 ]
+  %6 = getelementptr inbounds %memory.struct.own_heap, ptr %0, i64 0, i32 1, i64 %5
+  %7 = load ptr, ptr %6, align 8
   %8 = icmp eq ptr %7, null
-  br i1 %8, label %9, label %6
+  br i1 %8, label %14, label %9
 
 9:
+  %10 = getelementptr inbounds ptr, ptr %3, i64 %5
+  br label %11
+
+11:
+  tail call fastcc void @memory.own_discard(ptr noundef nonnull %0, ptr noundef nonnull %10, i32 noundef %1)
+  %12 = load ptr, ptr %6, align 8
+  %13 = icmp eq ptr %12, null
+  br i1 %13, label %14, label %11
+
+14:
+  %15 = add nuw nsw i64 %5, 1
+  %16 = icmp eq i64 %15, 65
+  br i1 %16, label %17, label %4
+
+17:
   ret void
 }
+
+declare i64 @llvm.ctlz.i64(i64, i1 immarg)
 
 declare i32 @madvise(ptr noundef, i64 noundef, i32 noundef) local_unnamed_addr
 

@@ -1,10 +1,10 @@
-; Written by `make runtime` from model.c. Do not edit. 3196af6303ac5c4e
+; Written by `make runtime` from model.c. Do not edit. 8084d3e38782cb8c
 
 %model.struct.own_description = type { ptr, i64, i64, ptr, ptr, ptr, i64, i64, i64 }
 %model.struct.own_library = type { ptr, ptr, ptr, ptr, ptr, ptr }
 %model.struct.own_error = type { i32, [1020 x i8] }
 %model.struct.own_caller = type { %model.struct.own_heap, i32, i32, i32, ptr }
-%model.struct.own_heap = type { ptr, ptr, i64 }
+%model.struct.own_heap = type { ptr, [65 x ptr], i64 }
 %model.struct.own_model = type { %model.struct.own_caller, ptr, ptr, [0 x %model.struct.own_tensor] }
 %model.struct.own_tensor = type { ptr, ptr, i64, [32 x i64] }
 %model.struct.own_port = type { ptr, ptr, i64, ptr, ptr, i64, i64 }
@@ -50,7 +50,7 @@ define noalias ptr @own_new_model(i32 noundef %0, ptr noundef %1) nounwind uwtab
   %19 = load i64, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 2), align 8
   %20 = add nsw i64 %19, %18
   %21 = mul i64 %20, 280
-  %22 = add i64 %21, 64
+  %22 = add i64 %21, 576
   %23 = tail call noalias ptr @calloc(i64 noundef 1, i64 noundef %22)
   %24 = icmp eq ptr %23, null
   br i1 %24, label %25, label %29

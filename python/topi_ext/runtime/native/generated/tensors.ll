@@ -1,11 +1,11 @@
-; Written by `make runtime` from tensors.c. Do not edit. edfa706e4d40279b
+; Written by `make runtime` from tensors.c. Do not edit. 060fbe3287ecf248
 
 %tensors.struct.own_thread = type { %tensors.struct.own_error, ptr }
 %tensors.struct.own_error = type { i32, [1020 x i8] }
 %tensors.struct.own_tensor = type { ptr, ptr, i64, [32 x i64] }
 %tensors.struct.own_model = type { %tensors.struct.own_caller, ptr, ptr, [0 x %tensors.struct.own_tensor] }
 %tensors.struct.own_caller = type { %tensors.struct.own_heap, i32, i32, i32, ptr }
-%tensors.struct.own_heap = type { ptr, ptr, i64 }
+%tensors.struct.own_heap = type { ptr, [65 x ptr], i64 }
 
 @tensors..str = private unnamed_addr constant [52 x i8] c"with these inputs, a tensor would have the shape %s\00", align 1
 @tensors..str.1 = private unnamed_addr constant [49 x i8] c"a tensor of shape %s is too large for the memory\00", align 1

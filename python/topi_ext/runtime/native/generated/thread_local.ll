@@ -1,4 +1,4 @@
-; Written by `make runtime` from thread_local.c. Do not edit. 6ba48f1b6a393001
+; Written by `make runtime` from thread_local.c. Do not edit. adb781376a21c57f
 
 %thread_local.struct.own_thread = type { %thread_local.struct.own_error, ptr }
 %thread_local.struct.own_error = type { i32, [1020 x i8] }

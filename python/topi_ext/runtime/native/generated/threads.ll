@@ -1,4 +1,4 @@
-; Written by `make runtime` from threads.c. Do not edit. 01e87dd892daa186
+; Written by `make runtime` from threads.c. Do not edit. cdb39bd6a3d4d630
 
 %threads.struct.anon = type { i32, %threads.union.own_mutex, i32, i32, i32, i32, [1024 x ptr] }
 %threads.union.own_mutex = type { %threads.union.pthread_mutex_t, [8 x i8] }
@@ -11,7 +11,7 @@
 %threads.struct.__pthread_cond_s = type { %threads.union.__atomic_wide_counter, %threads.union.__atomic_wide_counter, [2 x i32], i32, i32, [2 x i32], i32, i32 }
 %threads.union.__atomic_wide_counter = type { i64 }
 %threads.struct.own_caller = type { %threads.struct.own_heap, i32, i32, i32, ptr }
-%threads.struct.own_heap = type { ptr, ptr, i64 }
+%threads.struct.own_heap = type { ptr, [65 x ptr], i64 }
 %threads.struct.own_thread = type { %threads.struct.own_error, ptr }
 %threads.struct.own_error = type { i32, [1020 x i8] }
 %threads.struct.__sigset_t = type { [16 x i64] }
@@ -208,13 +208,13 @@ define internal fastcc i32 @threads.own_start_worker() unnamed_addr nounwind uwt
   %3 = alloca %threads.struct.__sigset_t, align 8
   %4 = alloca %threads.struct.cpu_set_t, align 8
   %5 = alloca %threads.struct.sched_param, align 4
-  %6 = call i32 @posix_memalign(ptr noundef nonnull %1, i64 noundef 64, i64 noundef 216)
+  %6 = call i32 @posix_memalign(ptr noundef nonnull %1, i64 noundef 64, i64 noundef 728)
   %7 = icmp eq i32 %6, 0
   br i1 %7, label %8, label %37
 
 8:
   %9 = load ptr, ptr %1, align 8
-  call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(216) %9, i8 0, i64 216, i1 false)
+  call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(728) %9, i8 0, i64 728, i1 false)
   %10 = call i32 @sigfillset(ptr noundef nonnull %2)
   %11 = call i32 @pthread_sigmask(i32 noundef 2, ptr noundef nonnull %2, ptr noundef nonnull %3)
   %12 = load ptr, ptr %1, align 8

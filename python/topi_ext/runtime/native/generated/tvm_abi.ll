@@ -1,11 +1,11 @@
-; Written by `make runtime` from tvm_abi.c. Do not edit. 234979a9967acbe9
+; Written by `make runtime` from tvm_abi.c. Do not edit. efb0abe6cc6ae808
 
 %tvm_abi.struct.own_description = type { ptr, i64, i64, ptr, ptr, ptr, i64, i64, i64 }
 %tvm_abi.struct.anon = type { ptr, i64 }
 %tvm_abi.struct.own_error = type { i32, [1020 x i8] }
 %tvm_abi.struct.own_model = type { %tvm_abi.struct.own_caller, ptr, ptr, [0 x %tvm_abi.struct.own_tensor] }
 %tvm_abi.struct.own_caller = type { %tvm_abi.struct.own_heap, i32, i32, i32, ptr }
-%tvm_abi.struct.own_heap = type { ptr, ptr, i64 }
+%tvm_abi.struct.own_heap = type { ptr, [65 x ptr], i64 }
 %tvm_abi.struct.own_tensor = type { ptr, ptr, i64, [32 x i64] }
 %tvm_abi.struct.own_any = type { i32, i32, %tvm_abi.union.anon }
 %tvm_abi.union.anon = type { i64 }
