@@ -27,7 +27,8 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
     below.suptitle("Operators", weight="bold")
     for name, axes in zip(WORKLOADS, below.subplots(3, 2).T.flat, strict=True):
         draw_operator(axes, [x for x in results if x["workload"] == name], counts)
-    below.supxlabel(f"milliseconds, log scale; dark bars on {counts[0]} threads, pale on one")
+    pale = f"; pale bars on {counts[1]}" if len(counts) > 1 else ""
+    below.supxlabel(f"milliseconds, log scale, on {counts[0]} threads{pale}")
     figure.savefig(path, dpi=100)
 
 
