@@ -127,7 +127,7 @@ def _objects(source: Path, folder: Path) -> list[str]:
         with tarfile.open(source) as archive:
             for number, file in enumerate(filter(None, map(archive.extractfile, archive))):
                 (folder / f"{number}.o").write_bytes(file.read())
-            archive.fileobj.read()  # gzip compares its checksum at the end.
+            archive.fileobj.read(-1)  # gzip compares its checksum at the end.
     for path in folder.iterdir():
         elf.check(path, source)
     return sorted(path.name for path in folder.iterdir())
