@@ -71,14 +71,14 @@ def _terms(name: str, given: Sequence[Sequence[int | None]]) -> int:
     if "depthwise" in name:
         terms = next((math.prod(shape[:2]) for shape in shapes if len(shape) == 3), 0)
     elif "conv2d" in name or "matmul" in name:
-        # Panels are (*batch, columns / 16, terms, 16), and follow the lhs's tensors.
-        count = -(-shapes[-1][-1] // 16)
+        # Panels are (*batch, columns / 16, steps, 16 * terms), and follow the lhs's tensors.
+        count = -(-shapes[-1][-1] // PANEL)
         panels = [
             shape
             for shape in shapes[1:-1]
-            if len(shape) >= 3 and (shape[-3], shape[-1]) == (count, 16)
+            if len(shape) >= 3 and shape[-3] == count and shape[-1] in (PANEL, 2 * PANEL, 4 * PANEL)
         ]
-        terms = max((shape[-2] for shape in panels), default=0)
+        terms = max((shape[-2] * shape[-1] // PANEL for shape in panels), default=0)
         terms *= 9 if name.startswith("winograd") else 1
     else:
         terms = 0

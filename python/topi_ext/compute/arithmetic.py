@@ -12,6 +12,8 @@ Expr = Any
 
 #: Far beyond any map, yet small enough that a bin count times a box size fits in int64.
 REACH = float(2**40)
+#: Adding this to a float32 leaves its nearest integer in the low bits of the sum.
+ROUNDER = 1.5 * 2**23
 
 
 def real(value: Expr) -> Expr:

@@ -60,10 +60,13 @@ class Role(str, enum.Enum):
     CANDIDATES = "candidates"
 
     #: A matrix product. LHS is (*batch, *rows, *depth), and PRODUCT is (*batch, *rows, column).
-    #: PANELS is the rhs as (*batch, column // 16, depth, 16), padded with zeros.
+    #: PANELS is the rhs as (*batch, column // 16, depth, 16), padded with zeros. Where a step takes
+    #: several terms, those of a column lie side by side, in a line that is so many times longer.
     LHS = "left"  # Saved modules hold this word.
     PANELS = "panels"
     PRODUCT = "product"
+    #: Bytes in another type. That costs less than storing them, so each reader does it anew.
+    CONVERTED = "converted"
 
 
 TABLES = (Role.TABLE, Role.CORNERS, Role.IMAGE, Role.LEVEL, Role.PIXEL, Role.WEIGHT, Role.STEPS)

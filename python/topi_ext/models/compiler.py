@@ -37,6 +37,7 @@ def compile_imported(
     database: PathLike | None,
     *,
     winograd: bool = True,
+    precision: str | None = None,
 ) -> CompiledModel:
     """Import and compile, showing progress on a terminal.
 
@@ -45,7 +46,8 @@ def compile_imported(
     """
     parsed = targets.parse(target)
     is_native = native.serves(parsed)
-    pipeline = (to_kernel_calls if is_native else get_pipeline)(parsed, database, winograd=winograd)
+    lowering = to_kernel_calls if is_native else get_pipeline
+    pipeline = lowering(parsed, database, winograd=winograd, precision=precision)
     with progress_bar() as bar, interruptible():
         task = bar.add_task("importing", total=3)
         mod, inputs, outputs, overrides, *about = importer()

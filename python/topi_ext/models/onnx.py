@@ -36,6 +36,7 @@ def compile_model(
     target: TargetLike | None = None,
     database: PathLike | None = None,
     winograd: bool = True,
+    precision: str | None = None,
 ) -> CompiledModel:
     """Compile an ONNX model, showing progress on a terminal.
 
@@ -47,19 +48,23 @@ def compile_model(
             it is this machine's CPU.
         database: the work folder of `topi-ext tune` or `topi_ext.tuning.tune_model`.
         winograd: False keeps 3x3 convolutions direct, which is slower and rounds less.
+        precision: "bfloat16" rounds the operands of float convolutions and matmuls to that type.
+            By default a model keeps the file's own precision.
     """
+
+    rounding: dict[str, Any] = {"winograd": winograd, "precision": precision}
 
     def importer() -> Imported:
         proto = read_model(path_or_proto)
         mod = import_model(proto, shapes)
         fed = [x.name for x in fed_inputs(proto.graph, shapes or ())]
-        options = {"target": target, "database": database, "winograd": winograd}
+        options = {"target": target, "database": database, **rounding}
         overrides = _overrides(proto, fed, shapes or {}, options)
         metadata = {entry.key: entry.value for entry in proto.metadata_props}
         outputs = [x.name for x in proto.graph.output]
         return Imported(mod, fed, outputs, overrides, metadata, _origin(proto, fed))
 
-    return compile_imported(importer, target, database, winograd=winograd)
+    return compile_imported(importer, target, database, **rounding)
 
 
 def _origin(model: Any, fed: Sequence[str]) -> dict[str, Any]:

@@ -214,6 +214,8 @@ class _Interpreter:
             return self._select(*arguments)
         if name == "reinterpret" and str(arguments[0].ty.dtype) == dtype:
             return self.value(arguments[0])
+        if name == "reinterpret" and (bits := self.value(arguments[0])).dtype != object:
+            return bits.view(dtype)
         operands = [*map(self.value, arguments)] if name in _FUNCTIONS else []
         if not operands or any(x.dtype == object for x in operands):
             raise _Uninterpreted

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from topi_ext.compute.arithmetic import Expr
+from topi_ext.compute.nn.matmul import Arithmetic, terms_of
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.formula import Formula
@@ -66,6 +67,10 @@ class Product(NamedTuple):
         """The buffer of the rhs, as `Role.PANELS`."""
         (panels,) = (source for source in self.sums.sources if not source.same_as(self.lhs.buffer))
         return panels
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.lhs.dtype, str(self.panels.dtype), terms_of(self.panels))
 
     def epilogue(self, index: Sequence[Expr], total: Expr) -> Expr:
         """The output's element at `index`, from its sum."""

@@ -7,7 +7,7 @@ from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.nn.indexing import compute
-from topi_ext.compute.nn.matmul import product
+from topi_ext.compute.nn.matmul import factor, product
 from topi_ext.core.spec import as_index
 
 
@@ -20,18 +20,24 @@ class Window:
     padding: tuple[int, ...]
     dilation: tuple[int, ...]
 
+    def pixel(
+        self, output: Sequence[Expr], tap: Sequence[Expr], sizes: Sequence[Expr]
+    ) -> tuple[list[Expr], Expr]:
+        """The (y, x) that a tap of the kernel sees for an output's, and whether that is inside."""
+        place, inside = [], []
+        for axis in (0, 1):
+            n = output[axis] * self.strides[axis] + tap[axis] * self.dilation[axis]
+            place.append(n - self.padding[axis])
+            inside += [place[-1] >= 0] * (self.padding[axis] > 0)
+            inside += [place[-1] < sizes[axis]] * (self.padding[2 + axis] > 0)
+        return place, tirx.all(*inside) if inside else tirx.const(True)
+
     def read(
         self, data: te.Tensor, pixel: Sequence[Expr], tap: Sequence[Expr], channel: Expr
     ) -> Expr:
         """What a tap of the kernel sees, for the output's (image, y, x)."""
-        place, inside = [], []
-        for axis in (0, 1):
-            n = pixel[1 + axis] * self.strides[axis] + tap[axis] * self.dilation[axis]
-            place.append(n - self.padding[axis])
-            inside += [place[-1] >= 0] * (self.padding[axis] > 0)
-            inside += [place[-1] < data.shape[1 + axis]] * (self.padding[2 + axis] > 0)
-        value = data(pixel[0], *place, channel)
-        return tirx.if_then_else(tirx.all(*inside), value, 0.0) if inside else value
+        place, inside = self.pixel(pixel[1:], tap, list(data.shape)[1:])
+        return tirx.if_then_else(inside, data(pixel[0], *place, channel), tirx.const(0, data.dtype))
 
 
 def conv2d(
@@ -76,7 +82,7 @@ def depthwise_conv2d(
 
     def element(*index: Expr) -> Expr:
         seen = window.read(data, index[:3], [step.var for step in tap], index[3])
-        return te.sum(seen * weight(*tap, index[3]), axis=tap)
+        return te.sum(factor(seen) * factor(weight(*tap, index[3])), axis=tap)
 
     return compute(shape, element, "depthwise")
 
@@ -93,6 +99,6 @@ def conv2d_transpose(
     def lhs(image: Expr, y: Expr, x: Expr, a: Expr, b: Expr, channel: Expr) -> Expr:
         y, x = y - a, x - b
         inside = tirx.all(y >= 0, y < data.shape[1], x >= 0, x < data.shape[2])
-        return tirx.if_then_else(inside, data[image, y, x, channel], 0.0)
+        return tirx.if_then_else(inside, data[image, y, x, channel], tirx.const(0, data.dtype))
 
     return product(lhs, (data.shape[0], *blocks), (*taps, data.shape[3]), panels, columns)

@@ -13,10 +13,14 @@ from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, opaque, real
 from topi_ext.compute.nn.indexing import compute, is_one
+from topi_ext.core.roles import Role, stage
 
 
 def broadcast(
-    formula: Callable[..., Expr], operands: Sequence[te.Tensor | Expr], shape: Sequence[Expr]
+    formula: Callable[..., Expr],
+    operands: Sequence[te.Tensor | Expr],
+    shape: Sequence[Expr],
+    role: Role | None = None,
 ) -> te.Tensor:
     """`formula` of each element. An operand is a number, or has sizes that are 1 or `shape`'s."""
 
@@ -26,7 +30,10 @@ def broadcast(
         pairs = zip(index[len(index) - operand.ndim :], operand.shape, strict=True)
         return operand(*(0 if is_one(size) else n for n, size in pairs))
 
-    return compute(shape, lambda *index: formula(*(read(x, index) for x in operands)), "out")
+    def element(*index: Expr) -> Expr:
+        return formula(*(read(x, index) for x in operands))
+
+    return stage(role, shape, element) if role else compute(shape, element, "out")
 
 
 def _is_float(x: Expr) -> bool:
@@ -88,12 +95,16 @@ def cast(x: Expr, dtype: str) -> Expr:
         bits = tirx.reinterpret("uint16", x).astype("uint32")
         return cast(tirx.reinterpret("float32", bits << _like(bits, 16)), dtype)
     if dtype == "bfloat16":
-        bits = tirx.reinterpret("uint32", x := cast(x, "float32"))
-        one, shift = _like(bits, 1), _like(bits, 16)
-        nearest = bits + _like(bits, 0x7FFF) + (bits >> shift & one) >> shift  # Ties go to even.
-        kept = tirx.Select(is_nan(x), _like(bits, 0x7FC0), nearest)
-        return tirx.reinterpret("bfloat16", kept.astype("uint16"))
+        return tirx.reinterpret("bfloat16", bfloat16_bits(cast(x, "float32")))
     return tirx.Not(equal(x, _like(x, 0))) if dtype == "bool" else x.astype(dtype)
+
+
+def bfloat16_bits(x: Expr) -> Expr:
+    """Those of the nearest to a float32. Ties go to even."""
+    bits = tirx.reinterpret("uint32", x)
+    one, shift = _like(bits, 1), _like(bits, 16)
+    nearest = bits + _like(bits, 0x7FFF) + (bits >> shift & one) >> shift
+    return tirx.Select(is_nan(x), _like(bits, 0x7FC0), nearest).astype("uint16")
 
 
 def _safe_divisor(y: Expr) -> Expr:

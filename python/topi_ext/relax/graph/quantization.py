@@ -3,15 +3,19 @@
 from typing import Any
 
 import ml_dtypes
+import numpy as np
+from tvm import relax
 
 from topi_ext.compute.nn import indexing
 from topi_ext.compute.nn.indexing import replaced
+from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.relax.graph import shapes
 from topi_ext.relax.graph.broadcasting import conform
 from topi_ext.relax.graph.builder import GraphBuilder
 from topi_ext.relax.graph.elementwise import apply, clip, convert, holder
 from topi_ext.relax.graph.reductions import reduce
-from topi_ext.relax.graph.values import Value, axis_of, dtype_of, rank_of, same, shape_of
+from topi_ext.relax.graph.values import Value, axis_of, dtype_of, is_known, rank_of, same, shape_of
+from topi_ext.relax.kernels import constant
 
 
 def spread(graph: GraphBuilder, parameter: Value, data: Value, axis: int, block: int) -> Value:
@@ -46,7 +50,25 @@ def centred(graph: GraphBuilder, data: Value, zero_point: Value) -> Value:
     return apply(graph, "subtract", data, convert(graph, zero_point, dtype))
 
 
+def _stock_settings(data: Value, scale: Value, zero_point: Value, dtype: str) -> list[Any] | None:
+    """The scale, zero point and axis for Relax's own operators, which the passes recognise."""
+    zero_point = np.zeros((), dtype) if zero_point is None else zero_point
+    if not all(isinstance(x, np.ndarray) for x in (scale, zero_point)):
+        return None
+    scale, zero_point = np.broadcast_arrays(scale.astype(np.float32), zero_point)
+    long = [axis - scale.ndim for axis, size in enumerate(scale.shape) if size != 1]
+    if len(long) > 1 or not rank_of(data) or not (np.all(scale > 0) and np.isfinite(scale).all()):
+        return None
+    settings = (constant(x.reshape([-1] * len(long))) for x in (scale, zero_point))
+    return [*settings, rank_of(data) + long[0] if long else 0]
+
+
 def dequantize(graph: GraphBuilder, data: Value, scale: Value, zero_point: Value) -> Value:
+    dtype = dtype_of(data)
+    # Of constants, only weights have a use as integers.
+    is_kept = rank_of(data) > 1 and dtype in BYTES if is_known(data) else dtype in (*BYTES, "int32")
+    if is_kept and (settings := _stock_settings(data, scale, zero_point, dtype)):
+        return graph.call(lambda x: relax.op.dequantize(x, *settings), data)
     steps = convert(graph, centred(graph, data, zero_point), "float32")
     return apply(graph, "multiply", steps, convert(graph, scale, "float32"))
 
@@ -58,6 +80,9 @@ def quantize(
     if "int" not in dtype:
         raise ValueError(f"quantization to {dtype} is not supported")
     data, scale = (convert(graph, x, "float32") for x in (data, scale))
+    is_kept = dtype in BYTES and not is_known(data)
+    if is_kept and (settings := _stock_settings(data, scale, zero_point, dtype)):
+        return graph.call(lambda x: relax.op.quantize(x, *settings, dtype), data)
     steps = apply(graph, "round", apply(graph, "divide", data, scale))
     if zero_point is not None:
         steps = apply(graph, "add", steps, convert(graph, zero_point, "float32"))

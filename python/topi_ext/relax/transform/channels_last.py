@@ -14,13 +14,14 @@ import tvm
 from tvm import ir, relax, te, tirx
 
 from topi_ext.compute.nn.elementwise import OPERATORS
-from topi_ext.compute.nn.matmul import FAST_DTYPES
+from topi_ext.compute.nn.matmul import Arithmetic
+from topi_ext.core.roles import Role
 from topi_ext.relax.emit import emit
-from topi_ext.relax.kernels import as_buffer, bound_stages, constant, emit_kernel
+from topi_ext.relax.kernels import constant
+from topi_ext.relax.transform.products import arithmetic_of
 from topi_ext.relax.transform.rewrite import (
     Graph,
     axis_order,
-    dtype,
     operator_name,
     rank,
     rewrite_pass,
@@ -28,6 +29,7 @@ from topi_ext.relax.transform.rewrite import (
 )
 from topi_ext.runtime.contract import in_nhwc
 from topi_ext.schedules.formula import Formula, volume
+from topi_ext.schedules.lowering.ir import simplify
 
 _TO_LAST = [0, 2, 3, 1]
 _TO_FIRST = [0, 3, 1, 2]
@@ -38,9 +40,11 @@ _ELEMENTWISE = {
 _POOLS = ("nn.max_pool2d", "nn.avg_pool2d", "nn.adaptive_avg_pool2d")
 
 
-def ChannelsLast() -> tvm.transform.Pass:
+def ChannelsLast(offered: Sequence[Arithmetic]) -> tvm.transform.Pass:
+    """Convolutions of other types than those `offered` keep their layout."""
+    sink = functools.partial(_sink, offered)
     # The second step counts a result's readers, which are settled only after the first.
-    steps = rewrite_pass(_sink, "SinkTransposes"), rewrite_pass(_operator_last, "OperatorsLast")
+    steps = rewrite_pass(sink, "SinkTransposes"), rewrite_pass(_operator_last, "OperatorsLast")
     return tvm.transform.Sequential(list(steps), name="ChannelsLast")
 
 
@@ -70,8 +74,10 @@ def _operator_last(graph: Graph, transpose: ir.Expr) -> ir.Expr | None:
     return emit(graph.builder, in_nhwc(operator), inputs)[0]
 
 
-def _sink(graph: Graph, call: ir.Expr) -> ir.Expr | None:
+def _sink(offered: Sequence[Arithmetic], graph: Graph, call: ir.Expr) -> ir.Expr | None:
     name = operator_name(call)
+    if name == "nn.conv2d" and not arithmetic_of(call, offered):
+        return None
     if name == "permute_dims":
         return _merge_transposes(graph, call)
     moved = _move(graph, name, call) if name and rank(call) == 4 else None
@@ -86,8 +92,7 @@ def _move(graph: Graph, name: str, call: ir.Call) -> ir.Expr | None:
     attrs = call.attrs
     if name == "nn.conv2d":
         layouts = (attrs.data_layout, attrs.kernel_layout, attrs.out_layout)
-        is_fast = all(dtype(x) in FAST_DTYPES for x in call.args)
-        if layouts != ("NCHW", "OIHW", "NCHW") or not is_fast:
+        if layouts != ("NCHW", "OIHW", "NCHW"):
             return None
         return _with(call, _last(graph, call.args[0]), data_layout="NHWC", out_layout="NHWC")
 
@@ -126,32 +131,24 @@ def _kernel_last(graph: Graph, call: ir.Call) -> ir.Expr | None:
     """A kernel that keeps the channels apart, such as a pool, a resize or an activation."""
     stages, arguments = graph.stages(call), list(call.args[1].fields)
     maps = [stage for stage in stages if len(stage.axes) == 4]
-    # A pool is faster in vectors of channels even if it must transpose its input. A sum over a
-    # whole plane is faster along that plane.
-    pools = [volume(stage.shape[2:]) > 1 for stage in maps if stage.steps]
+    # A pool is faster in vectors of channels even if it must transpose its input. A sum over
+    # whole rows is faster along those rows.
+    pools = [volume(stage.shape[3:]) > 1 for stage in maps if stage.steps]
     wanted = all(pools) and (pools or any(_is_transposed(graph, x) for x in arguments))
     if not (maps and wanted and all(map(_keeps_channels, maps))):
         return None
-    buffer_of = functools.cache(as_buffer)
-    stages = bound_stages(graph.kernel(call), stages, [*arguments, call], buffer_of) or []
-    tensors = list(dict.fromkeys(x for x in arguments if not ir.is_prim_expr(x)))
-
-    def declare(*inputs: te.Tensor) -> te.Tensor:
-        readers = {buffer_of(x): _as_first(own) for x, own in zip(tensors, inputs, strict=True)}
-        for stage in stages:
-            result = _permuted(stage).declare(readers)
-            readers[stage.buffer] = _as_first(result)
-        return result
-
-    name = call.args[0].name_hint.rstrip("0123456789")
-    moved = [_last(graph, x) if rank(x) == 4 else x for x in tensors]
-    return emit_kernel(graph.builder, name, declare, moved) if stages else None
+    return graph.redeclared(
+        call, lambda x: _last(graph, x) if rank(x) == 4 else x, _permuted, _as_first
+    )
 
 
 def _keeps_channels(stage: Formula) -> bool:
+    """Whether neighbouring channels come from neighbouring channels, as in a slice too."""
     channels = (load.indices[1] for load in stage.loads if len(load.indices) == 4)
-    kept = (n.same_as(stage.axes[1]) or isinstance(n, tirx.IntImm) for n in channels)
-    return not stage.facts.role and all(kept)
+    kept = (
+        any(isinstance(x, tirx.IntImm) for x in (n, simplify(n - stage.axes[1]))) for n in channels
+    )
+    return stage.facts.role in (None, Role.CONVERTED) and all(kept)
 
 
 def _in_last_order(items: Sequence[Any]) -> list[Any]:
@@ -162,9 +159,11 @@ def _as_first(tensor: te.Tensor) -> Any:
     return lambda *index: tensor(*_in_last_order(index))
 
 
-def _permuted(stage: Formula) -> Formula:
+def _permuted(stage: Formula, tensors: dict[Any, Any]) -> te.Tensor:
     buffer = tirx.decl_buffer(_in_last_order(stage.shape), stage.buffer.dtype, stage.buffer.name)
-    return dataclasses.replace(stage, buffer=buffer, axes=_in_last_order(stage.axes))
+    return dataclasses.replace(stage, buffer=buffer, axes=_in_last_order(stage.axes)).declare(
+        tensors
+    )
 
 
 def _is_transposed(graph: Graph, expr: ir.Expr) -> bool:
@@ -176,7 +175,7 @@ def _last(graph: Graph, expr: ir.Expr) -> ir.Expr:
     """An operand that broadcasts against NCHW, made to broadcast against NHWC."""
     if rank(expr) <= 0:
         return expr
-    if graph.is_constant(expr):
+    if graph.is_array(expr):
         array = graph.array(expr)
         return constant(array[(None,) * (4 - array.ndim)].transpose(_TO_LAST))
     if rank(expr) < 4:

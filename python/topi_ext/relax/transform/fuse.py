@@ -1,7 +1,8 @@
 """Fusing a model's layers for a CPU.
 
 A kernel that only moves elements (a slice, concat, transpose, pad or nearest resize) disappears
-into the reads of those that follow it. Elementwise kernels join the one before or after them.
+into the reads of those that follow it, and so does one that only converts bytes.
+Elementwise kernels join the one before or after them.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from tvm import ir, relax, te, tirx
 
 from topi_ext.core.roles import Role
 from topi_ext.relax.kernels import as_buffer, bound_stages, is_fusible, kernel_call
-from topi_ext.relax.transform.rewrite import operator_name
+from topi_ext.relax.transform.rewrite import kernel_name, operator_name
 from topi_ext.schedules.formula import Formula, is_contiguous, volume
 from topi_ext.schedules.lowering.ir import collect, constant
 from topi_ext.schedules.stage import formulas
@@ -50,8 +51,9 @@ class _Layer:
 
     @property
     def is_view(self) -> bool:
-        moved = self.out.moved
-        if len(self.stages) > 1 or self.out.facts.role or moved is None:
+        is_conversion = self.out.facts.role == Role.CONVERTED
+        moved = [x for x in self.out.loads if x.indices] if is_conversion else self.out.moved
+        if len(self.stages) > 1 or (self.out.facts.role and not is_conversion) or moved is None:
             return False
         return len(moved) <= _MOST_MOVED and len(collect(self.out.value, ir.Expr)) <= _MOST_TERMS
 
@@ -124,7 +126,7 @@ class _Block:
         bound = stages and bound_stages(func, stages, arguments, self._buffer)
         if not bound:
             return None
-        layer = _Layer([call.args[0].name_hint.rstrip("0123456789")], bound)
+        layer = _Layer([kernel_name(call)], bound)
         # An operand that it never reads may be dropped, and must then leave the call.
         tensors = {self._buffer(x) for x in arguments[:-1] if not ir.is_prim_expr(x)}
         layer.changed = tensors != {*layer.sources}

@@ -1,19 +1,22 @@
 """A base for passes that rewrite one operator call at a time, looking at what feeds it."""
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tvm
-from tvm import ir, relax, tirx
+from tvm import ir, relax, te, tirx
 
 from topi_ext.core.operator import EMITTED_KEY, Operator
-from topi_ext.relax.kernels import is_fusible
+from topi_ext.relax.kernels import as_buffer, bound_stages, emit_kernel, is_fusible
 from topi_ext.schedules.formula import Formula
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.stage import formulas
 
 # Types that NumPy computes in exactly as a compiled kernel does.
 _NUMPY_TYPES = ("float32", "float64")
+_ARRAY_TYPES = (*_NUMPY_TYPES, "int8", "uint8", "int16", "int32")
 
 
 class Graph:
@@ -65,14 +68,47 @@ class Graph:
             return None
         return Kernel.of(func).operator
 
-    def is_constant(self, expr: ir.Expr) -> bool:
+    def is_array(self, expr: ir.Expr) -> bool:
+        """Whether it is a constant that NumPy can hold."""
         source = self.source(expr)
-        return isinstance(source, ir.GenericConst) and dtype(source) in _NUMPY_TYPES
+        return isinstance(source, ir.GenericConst) and dtype(source) in _ARRAY_TYPES
+
+    def is_constant(self, expr: ir.Expr) -> bool:
+        """Whether it is one of floats."""
+        return self.is_array(expr) and dtype(expr) in _NUMPY_TYPES
 
     def array(self, expr: ir.Expr) -> np.ndarray:
         """The value of a constant. Weights are not copied."""
         tensor = self.source(expr).value
-        return np.from_dlpack(tensor) if self.is_constant(expr) else tensor.numpy()
+        return np.from_dlpack(tensor) if self.is_array(expr) else tensor.numpy()
+
+    def redeclared(
+        self,
+        call: ir.Call,
+        operand: Callable[[ir.Expr], ir.Expr],
+        declare_stage: Callable[[Formula, dict[Any, Any]], te.Tensor],
+        reader: Callable[[te.Tensor], Any] = lambda tensor: tensor,
+    ) -> ir.Expr | None:
+        """A call to a layer's kernel, with each tensor and each stage replaced.
+
+        `declare_stage` stands for `Formula.declare`. `reader` gives a new tensor's elements at the
+        old one's indices.
+        """
+        arguments, buffer_of = list(call.args[1].fields), functools.cache(as_buffer)
+        stages = bound_stages(self.kernel(call), self.stages(call), [*arguments, call], buffer_of)
+        tensors = list(dict.fromkeys(x for x in arguments if not ir.is_prim_expr(x)))
+
+        def declare(*inputs: te.Tensor) -> te.Tensor:
+            readers = {buffer_of(x): reader(own) for x, own in zip(tensors, inputs, strict=True)}
+            for stage in stages or ():
+                result = declare_stage(stage, readers)
+                readers[stage.buffer] = reader(result)
+            return result
+
+        name = kernel_name(call)
+        return (
+            emit_kernel(self.builder, name, declare, [*map(operand, tensors)]) if stages else None
+        )
 
     def emit(self, expr: ir.Expr) -> ir.Expr:
         """Add a call, itself rewritten by the rule."""
@@ -95,6 +131,11 @@ def operator_name(expr: ir.Expr) -> str:
     return ""
 
 
+def kernel_name(expr: ir.Expr) -> str:
+    """That of the kernel that `expr` calls, if it calls one, less the number that sets it apart."""
+    return expr.args[0].name_hint.rstrip("0123456789") if operator_name(expr) == "call_tir" else ""
+
+
 def rank(expr: ir.Expr) -> int:
     """-1 if unknown, or if `expr` is no tensor."""
     return expr.ty.ndim if isinstance(expr.ty, relax.TensorType) else -1
@@ -111,7 +152,12 @@ def sizes(expr: ir.Expr) -> list[int | None]:
     return [x.value if isinstance(x, tvm.tirx.IntImm) else None for x in expr.ty.shape.values]
 
 
-def with_attributes(call: ir.Call, operands: Sequence[ir.Expr], **changes: str) -> ir.Call:
+def is_plain(call: ir.Call) -> bool:
+    """Whether its operands and its result have known shapes, and none is a scalar or empty."""
+    return all(sizes(x) and 0 not in sizes(x) for x in (call, *call.args))
+
+
+def with_attributes(call: ir.Call, operands: Sequence[ir.Expr], **changes: Any) -> ir.Call:
     """`call` on other operands, with some attributes changed."""
     if not changes:
         return ir.Call(call.op, operands, call.attrs)

@@ -10,6 +10,7 @@ from topi_ext.compute.detection.steps import SEMANTICS_KEY
 from topi_ext.compute.nn.winograd import MATRICES
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine, matmul, nms, tiling, winograd
+from topi_ext.schedules.cpu.lookups import lower_lookups
 from topi_ext.schedules.cpu.rowwise import rowwise
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.vector_math import lower_math
@@ -29,7 +30,7 @@ def layer_choices(func: tirx.PrimFunc, target: Target, *, own_weights: bool = Fa
     outputs = {stage.buffer for stage in stages} & set(func.params)
     product = Product.of(stages) if len(outputs) == 1 else None
     if product is None:
-        return Choices(None, {}, lambda _: _finished(func, rowwise(stages, outputs, lanes)))
+        return Choices(None, {}, lambda _: _finished(func, rowwise(stages, outputs, lanes), target))
     allowed = own_weights and product.sums.facts.winograd
 
     def effect(config: tiling.Config) -> tuple[bool, tiling.Tiling]:
@@ -39,7 +40,7 @@ def layer_choices(func: tirx.PrimFunc, target: Target, *, own_weights: bool = Fa
     def apply(config: tiling.Config) -> tirx.PrimFunc:
         is_winograd, tiles = effect(config)
         if not is_winograd:
-            return _finished(func, matmul.matmul(product, target, tiles))
+            return _finished(func, matmul.matmul(product, target, tiles), target)
         params = list(func.params)
         place = next(n for n, x in enumerate(params) if x.same_as(product.panels))
         count, depth, width = map(int, params[place].shape)
@@ -47,14 +48,14 @@ def layer_choices(func: tirx.PrimFunc, target: Target, *, own_weights: bool = Fa
         params[place] = tirx.decl_buffer([*map(as_index, shape)], "float32", "weights")
         body = winograd.winograd(product, params[place], target, tiles)
         repacked = tirx.PrimFunc(params, func.body, attrs=func.attrs)
-        return _finished(repacked.with_attr(WINOGRAD_KEY, place), body)
+        return _finished(repacked.with_attr(WINOGRAD_KEY, place), body, target)
 
     space = {"winograd": [False, True]} if allowed else {}
     default = tiling.Config(allowed and winograd.pays(product))
     return Choices(default, {**space, **tiling.space(target)}, apply, effect)
 
 
-def _finished(func: tirx.PrimFunc, body: tirx.Stmt) -> tirx.PrimFunc:
+def _finished(func: tirx.PrimFunc, body: tirx.Stmt, target: Target) -> tirx.PrimFunc:
     # Loops and buffers that stand in several places may be defined only once.
-    func = ir.with_nests(func, [lower_math(body)], [])
+    func = ir.with_nests(func, [lower_math(lower_lookups(body, target))], [])
     return tirx.transform.ConvertSSA()(tvm.IRModule({"main": func}))["main"]

@@ -17,6 +17,11 @@ def is_x86(target: Target) -> bool:
     return triple.startswith("x86_64")
 
 
+def features(target: Target) -> set[str]:
+    """By LLVM's names."""
+    return {*map(str, codegen.llvm_get_cpu_features(target))}
+
+
 def cores(target: Target) -> int:
     """The target's `num-cores`. Without it we plan for a desktop."""
     return int(target.attrs.get("num-cores", 8))

@@ -22,8 +22,8 @@ from topi_ext.compute.nn.indexing import ravel
 from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu import machine
-from topi_ext.schedules.cpu.tile import Operands, Tile, multiply
+from topi_ext.schedules.cpu import dots, machine
+from topi_ext.schedules.cpu.tile import Dot, Operands, Tile, multiply
 from topi_ext.schedules.cpu.tiling import Config, Tiling, fit, odd_lines, span
 from topi_ext.schedules.cpu.vectors import store_along
 from topi_ext.schedules.formula import volume
@@ -35,6 +35,8 @@ _THREADED = 1 << 18
 
 
 def tiling(product: Product, target: Target, config: Config) -> Tiling:
+    # A chunk takes the same bytes in any type.
+    config = dataclasses.replace(config, depth=config.depth * product.arithmetic.terms)
     if all(constant(size) is not None for size in product.depth):  # No chunk exceeds the whole sum.
         config = dataclasses.replace(config, depth=min(config.depth, volume(product.depth)))
     return fit(config, target, volume(product.batch), product.row_count, product.columns)
@@ -63,7 +65,9 @@ class _Chunks(NamedTuple):
 
 def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
     program, lanes = Program(), machine.vector_lanes(target, "float32")
-    tile = Tile(tiles.tile_rows, tiles.tile_columns, lanes)
+    arithmetic = product.arithmetic
+    dot = Dot(product.sums.dtype, arithmetic.terms, dots.step_for(arithmetic, target))
+    tile = Tile(tiles.tile_rows, tiles.tile_columns, lanes, dot)
     chunks, channels = _Chunks.of(product.depth, tiles.depth), product.depth[-1]
     chunk_counts = [*chunks.outer_taps, ceil_div(channels, chunks.length)]
     has_chunks = any(constant(count) != 1 for count in chunk_counts)
@@ -71,7 +75,8 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
     must_pack = offset is None
     row_count = constant(product.row_count)
     has_spare_rows = row_count is None or row_count % tile.rows != 0
-    packed_stride, block_stride = odd_lines(taps_in_chunk * chunks.length), odd_lines(tiles.columns)
+    packed_stride = odd_lines(taps_in_chunk * chunks.length, arithmetic.lhs)
+    block_stride = odd_lines(tiles.columns)
     blocks = ceil_div(product.columns, tiles.columns), ceil_div(product.row_count, tiles.rows)
 
     threaded = product.sums.work >= _THREADED
@@ -79,12 +84,12 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
         top, left = y * tiles.rows, x * tiles.columns
         height = program.bind("height", span(y, tiles.rows, product.row_count))
         width = program.bind("width", span(x, tiles.columns, product.columns))
-        packed = program.allocate("packed", [tiles.rows * packed_stride])
-        block = program.allocate("block", [tiles.rows * block_stride], tile.dot.total)
+        packed = program.allocate("packed", [tiles.rows * packed_stride], arithmetic.lhs)
+        block = program.allocate("block", [tiles.rows * block_stride], dot.total)
         # `store_along` opens a loop over it, two vectors at a time, each time that it is called.
         column = tirx.Var("column", "int64")
         if has_chunks:
-            zero = tirx.const(0, tile.dot.total)
+            zero = tirx.const(0, dot.total)
             store_along(program, column, tiles.rows * block_stride, zero, lanes, block, [column])
 
         with program.grid(chunk_counts) as (*outer_tap, chunk):
@@ -116,11 +121,12 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
             operands = Operands(
                 lhs,
                 lambda panel, k, n: product.panels[
-                    (*batch, first_panel + panel, first_term + k, n)
+                    (*batch, first_panel + panel, first_term // dot.terms + k, n)
                 ],
                 lambda row, n: block[row * block_stride + n],
             )
-            multiply(program, tile, operands, height, width, taps_in_chunk * length, has_chunks)
+            steps = taps_in_chunk * length // dot.terms
+            multiply(program, tile, operands, height, width, steps, has_chunks)
 
         with program.loop("row", height) as row:
             index = [*batch, *program.unravel(top + row, product.rows), left + column]

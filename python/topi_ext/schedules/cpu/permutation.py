@@ -17,12 +17,14 @@ from topi_ext.schedules.lowering.transpose import Side, transpose_elements, tran
 #: The side of a task's block, whose source then stays in the L2 cache while it is read.
 _BLOCK = 256
 _THREADED = 1 << 15
+#: Bytes pass through the registers as floats.
+_TYPES = ("float32", "int8", "uint8")
 
 
 def permutation(stage: Formula, lanes: int) -> tirx.Stmt | None:
     """Blocks that are transposed in registers, if the stage is such a permutation."""
     load = stage.value
-    if stage.steps or not isinstance(load, tvm.ir.TensorLoad) or load.ty.dtype != "float32":
+    if stage.steps or not isinstance(load, tvm.ir.TensorLoad) or stage.dtype not in _TYPES:
         return None
     shape = stage.shape
     long = [axis for axis, size in enumerate(shape) if constant(size) != 1]

@@ -9,7 +9,6 @@ from tvm import tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr, ceil_div, constant
-from topi_ext.compute.nn.matmul import FAST_DTYPES
 from topi_ext.compute.program import Program
 from topi_ext.core.roles import Facts, Role
 from topi_ext.core.spec import as_index
@@ -67,7 +66,7 @@ def scheduled(
             return _scatter(scatter, config.channels, lanes)
         if role is None:
             return nest
-        is_fast = stage.dtype in FAST_DTYPES
+        is_fast = stage.dtype == "float32"
         if stage.buffer in views or (role == Role.LHS and is_fast):
             return None
         if stage.facts.planar and isinstance(stage.shape[3], int):

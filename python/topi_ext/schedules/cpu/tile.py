@@ -1,23 +1,12 @@
 """The register tile: the innermost loops of every matrix product on a CPU."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from topi_ext.compute.arithmetic import Expr, ceil_div
 from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.compute.program import Program
-
-#: Gives element `n` of a run in an operand.
-Run = Callable[[Expr], Expr]
-
-
-def widening_step(program: Program, sums: Any, lhs: Run, rhs: Run, terms: int) -> None:
-    """A step for any types, whose instructions LLVM chooses."""
-    with program.lanes(int(sums.shape[0])) as lane:
-        total = sums[lane]
-        for n in range(terms):
-            total += lhs(n).astype(sums.dtype) * rhs(lane * terms + n).astype(sums.dtype)
-        program.store(sums, [lane], total)
+from topi_ext.schedules.cpu.dots import Run, Step, widening_step
 
 
 class Dot(NamedTuple):
@@ -27,8 +16,7 @@ class Dot(NamedTuple):
     total: str = "float32"
     #: How many neighbouring terms of a sum one step takes. Each column of the rhs holds that many.
     terms: int = 1
-    #: Adds to a vector of sums the products of `terms` elements of the lhs with each lane's own.
-    step: Callable[[Program, Any, Run, Run, int], None] = widening_step
+    step: Step = widening_step
 
 
 class Tile(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import tvm
 from tvm import te
 from tvm.target import Target
 
@@ -18,6 +19,7 @@ from topi_ext.schedules.cpu import machine
 _SUMS_IN_FLIGHT = 9
 #: Stands for a count of rows that is known only at run time.
 _MANY_ROWS = 8400
+_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ def span(number: Expr, size: int, extent: Expr) -> Expr:
     return te.min(extent - number * size, size)
 
 
-def odd_lines(floats: int) -> int:
+def odd_lines(count: int, dtype: str = "float32") -> int:
     """Rows that are an odd number of cache lines apart never fall in the same set."""
-    return (math.ceil(floats / PANEL) | 1) * PANEL
+    line = _LINE_BYTES // tvm.DataType(dtype).itemsize
+    return (math.ceil(count / line) | 1) * line

@@ -9,15 +9,16 @@ import tvm_ffi
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, constant
-from topi_ext.compute.nn.matmul import FAST_DTYPES
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.guards import conjuncts, loop_bound
 
+_VECTOR_TYPES = {"float32", "int32", "int16", "uint16", "int8", "uint8"}
 #: Some others, sinh for one, pass TVM's vectoriser and then fail in code generation.
 _VECTOR_FUNCTIONS = {
     *("if_then_else", "ceil", "floor", "nearbyint", "round", "fabs", "reinterpret"),
+    *("bitwise_and", "shift_left", "shift_right"),
     *("erf", "exp", "log", "pow", "rsqrt", "sigmoid", "sqrt", "tanh"),
 }
 #: A loop is cut into at most 2 to the power of this many parts, and a concat into one more.
@@ -30,7 +31,7 @@ def is_vectorizable(value: Expr, var: Any) -> bool:
     calls = {getattr(call.op, "name", "").rpartition(".")[2] for call in varying}
     loads = (load for load in ir.collect(value, tvm.ir.TensorLoad) if ir.mentions(load, var))
     types = {str(value.ty.dtype), *(str(load.source.dtype) for load in loads)}
-    return types <= FAST_DTYPES and calls <= _VECTOR_FUNCTIONS
+    return types <= _VECTOR_TYPES and calls <= _VECTOR_FUNCTIONS
 
 
 def store_along(
@@ -42,7 +43,8 @@ def store_along(
     buffer: Any,
     index: Sequence[Expr],
 ) -> None:
-    """`buffer[index] = value` for `var` from 0 to `length`."""
+    """`buffer[index] = value` for `var` from 0 to `length`. Narrow types get more `lanes`."""
+    lanes *= 2 if tvm.DataType(str(buffer.dtype)).bits < 32 else 1
     for part, first, width in along(program, var, 0, length, value, lanes):
         with program.lanes(width) as lane:
             store = tirx.BufferStore(buffer, part, [*map(as_index, index)])

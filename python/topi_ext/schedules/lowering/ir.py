@@ -145,3 +145,9 @@ def same(a: Expr, b: Expr) -> bool:
 def key(expr: Expr) -> Any:
     """For a dictionary in which expressions that are written alike are one."""
     return tvm_ffi.StructuralKey(expr)
+
+
+def run_of(first: tvm.ir.TensorLoad, count: int) -> tvm.ir.TensorLoad:
+    """A vector of the `count` elements from `first` on."""
+    *outer, start = first.indices
+    return tirx.BufferLoad(first.source, [*outer, tirx.Ramp(start, as_index(1), count)])

@@ -13,13 +13,12 @@ import numpy as np
 import tvm
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import Expr, real
+from topi_ext.compute.arithmetic import ROUNDER, Expr, real
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
 
-#: Adding this leaves a number's nearest integer in the low bits of the sum.
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+_ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 #: The leading bits of log(2), whose products with small integers are exact.
 _LOG2_HIGH = 355 / 512
 
@@ -98,7 +97,7 @@ _ERF_FAR = _fit(lambda x: math.log(math.erfc(x + 1)), 8, 0, 3)
 
 def _exp(x: Expr) -> Expr:
     def of_clamped(x: Expr) -> Expr:
-        bits = tirx.reinterpret("int32", x * math.log2(math.e) + _ROUNDER)
+        bits = tirx.reinterpret("int32", x * math.log2(math.e) + ROUNDER)
         return _let(bits - _ROUNDER_BITS, lambda n: scaled(x, n))
 
     def scaled(x: Expr, n: Expr) -> Expr:

@@ -15,6 +15,7 @@ from tvm import relax
 from topi_ext.relax.frontend.onnx import refusals, structure
 from topi_ext.relax.frontend.onnx.node import Node, Unreachable, array_of
 from topi_ext.relax.frontend.onnx.operators import OPERATORS
+from topi_ext.relax.frontend.onnx.operators.microsoft import DOMAIN, MICROSOFT
 from topi_ext.relax.frontend.onnx.schema import schema_of
 from topi_ext.relax.graph.builder import GraphBuilder
 from topi_ext.relax.graph.control import for_each_rank
@@ -130,9 +131,12 @@ class _Scope:
         }
         if (key := (proto.domain, proto.op_type, proto.overload)) in self.functions:
             return self._call(key, proto.input, attributes)
-        if proto.domain not in STANDARD or proto.op_type not in OPERATORS:
+        if proto.domain in STANDARD and proto.op_type in OPERATORS:
+            entry, schema = OPERATORS[proto.op_type], schema_of(proto.op_type, self.opset)
+        elif proto.domain == DOMAIN and proto.op_type in MICROSOFT:
+            entry, schema = MICROSOFT[proto.op_type]
+        else:
             raise ValueError(refusals.UNKNOWN if proto.domain in STANDARD else refusals.FOREIGN)
-        entry, schema = OPERATORS[proto.op_type], schema_of(proto.op_type, self.opset)
         schema.check_node(proto.input, attributes)
         settings = {name: onnx.helper.get_attribute_value(x) for name, x in attributes.items()}
         count = max((n + 1 for n, name in enumerate(proto.output) if name), default=1)

@@ -13,10 +13,8 @@ _Option = onnx.defs.OpSchema.FormalParameterOption
 
 
 class Schema:
-    def __init__(self, kind: str, opset: int) -> None:
-        # Exporters write some operators, attributes and types before the opset that has them.
-        newest = onnx.defs.get_schema(kind)
-        own = onnx.defs.get_schema(kind, opset) if onnx.defs.has(kind, opset) else newest
+    def __init__(self, own: onnx.defs.OpSchema, newest: onnx.defs.OpSchema) -> None:
+        """Exporters write some operators, attributes and types before the opset that has them."""
         self._inputs, self._outputs = list(own.inputs), list(own.outputs)
         self._counts = own.min_input, own.max_input
         self._attributes = {n: int(x.type) for s in (newest, own) for n, x in s.attributes.items()}
@@ -72,4 +70,9 @@ class Schema:
         return (formals + formals[-1:] * count)[:count]
 
 
-schema_of = functools.cache(Schema)
+@functools.cache
+def schema_of(kind: str, opset: int) -> Schema:
+    newest = onnx.defs.get_schema(kind)
+    return Schema(
+        onnx.defs.get_schema(kind, opset) if onnx.defs.has(kind, opset) else newest, newest
+    )

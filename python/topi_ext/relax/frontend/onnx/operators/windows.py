@@ -8,7 +8,7 @@ from topi_ext.relax.graph.values import Value, shape_of
 from topi_ext.relax.graph.windows import Sliding
 
 
-def _sliding(node: Node, kernel: Sequence[int]) -> Sliding:
+def sliding_of(node: Node, kernel: Sequence[int]) -> Sliding:
     mode, rank = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), len(kernel)
     if list(node.get("kernel_shape", kernel)) != list(kernel):
         raise ValueError(f"kernel_shape is not the weights', which is {list(kernel)}")
@@ -26,7 +26,7 @@ def _sliding(node: Node, kernel: Sequence[int]) -> Sliding:
 def _conv(node: Node) -> Value:
     graph, (data, weight), groups = node.graph, node.inputs[:2], node.get("group", 1)
     kernel = windows.weight_shape(weight)[2:]
-    sliding, rank = _sliding(node, kernel), len(kernel)
+    sliding, rank = sliding_of(node, kernel), len(kernel)
     if node.kind == "Conv":
         return windows.conv(graph, data, weight, node.optional(2), sliding, groups)
     if node.kind == "DeformConv":
@@ -41,7 +41,7 @@ def _conv(node: Node) -> Value:
 
 @reads("MaxPool")
 def _max_pool(node: Node) -> list[Value]:
-    sliding = _sliding(node, node.get("kernel_shape"))
+    sliding = sliding_of(node, node.get("kernel_shape"))
     largest = windows.pool(node.graph, node.data, sliding, "max")
     if node.outputs == 1:
         return [largest]
@@ -51,7 +51,7 @@ def _max_pool(node: Node) -> list[Value]:
 
 @reads("AveragePool")
 def _average_pool(node: Node) -> Value:
-    sliding, padded = _sliding(node, node.get("kernel_shape")), node.flag("count_include_pad")
+    sliding, padded = sliding_of(node, node.get("kernel_shape")), node.flag("count_include_pad")
     if padded and sliding.ceil and max(sliding.dilations) > 1:
         raise ValueError("engines disagree on dilations with both ceil_mode and count_include_pad")
     return windows.pool(node.graph, node.data, sliding, "padded_mean" if padded else "mean")
@@ -59,7 +59,7 @@ def _average_pool(node: Node) -> Value:
 
 @reads("LpPool")
 def _lp_pool(node: Node) -> Value:
-    graph, sliding, order = node.graph, _sliding(node, node.get("kernel_shape")), node.get("p", 2)
+    graph, sliding, order = node.graph, sliding_of(node, node.get("kernel_shape")), node.get("p", 2)
     sums = windows.pool(graph, reductions.raised(graph, node.data, order), sliding, "sum")
     return reductions.root(graph, sums, order)
 
@@ -68,7 +68,7 @@ def _lp_pool(node: Node) -> Value:
 def _max_unpool(node: Node) -> Value:
     graph, sliding, shape = (
         node.graph,
-        _sliding(node, node.get("kernel_shape")),
+        sliding_of(node, node.get("kernel_shape")),
         shape_of(node.data),
     )
     rank = len(sliding.kernel)
