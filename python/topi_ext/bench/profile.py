@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topi_ext.compute.nn.matmul import PANEL
-from topi_ext.compute.nn.winograd import MATRICES
+from topi_ext.compute.nn.winograd import matrix_count
 from topi_ext.executor.host import Step
 from topi_ext.library.signature import checked_feeds
 from topi_ext.models.compiled import CompiledModel
+
+#: The lengths of a panel's lines.
+_LINES = (PANEL, 2 * PANEL, 4 * PANEL)
 
 
 class KernelTime(NamedTuple):
@@ -60,7 +63,8 @@ def _timed_steps(
 
 
 def _label(step: Step) -> str:
-    has_matrices = any(len(x) == 4 and x[::3] == (MATRICES, PANEL) for x in step.shapes)
+    counts = [*map(matrix_count, ("float32", "int16"))]
+    has_matrices = any(len(x) == 4 and x[0] in counts and x[3] in _LINES for x in step.shapes)
     is_winograd = "conv2d" in step.kernel and has_matrices
     return f"winograd_{step.kernel.removeprefix('fused_')}" if is_winograd else step.kernel
 
@@ -76,7 +80,7 @@ def _terms(name: str, given: Sequence[Sequence[int | None]]) -> int:
         panels = [
             shape
             for shape in shapes[1:-1]
-            if len(shape) >= 3 and shape[-3] == count and shape[-1] in (PANEL, 2 * PANEL, 4 * PANEL)
+            if len(shape) >= 3 and shape[-3] == count and shape[-1] in _LINES
         ]
         terms = max((shape[-2] * shape[-1] // PANEL for shape in panels), default=0)
         terms *= 9 if name.startswith("winograd") else 1

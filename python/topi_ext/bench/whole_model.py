@@ -13,23 +13,27 @@ from topi_ext.bench.measure import Case, Contender
 from topi_ext.bench.profile import profile
 from topi_ext.models import samples
 from topi_ext.models.compiled import CompiledModel
-from topi_ext.models.onnx import Shapes
 from topi_ext.models.reference import Reference
 
 
 def case(
     path: Path,
     compiled: Callable[[], CompiledModel],
-    shapes: Shapes,
+    settings: Mapping[str, Any],
     inputs: Path | None,
     threads: int,
 ) -> Case:
-    """Our results are checked against those of onnxruntime, if that is installed."""
+    """Our results are checked against those of onnxruntime, if that is installed.
+
+    `settings` are the keywords with which the model was compiled.
+    """
     model = compiled()
     ports = model.get_inputs()
     given = next(samples.given_samples(ports, samples.sample_files(inputs)))[1] if inputs else {}
     reference = (
-        Reference(path, shapes, threads) if importlib.util.find_spec("onnxruntime") else None
+        Reference(path, threads=threads, **settings)
+        if importlib.util.find_spec("onnxruntime")
+        else None
     )
     feeds = (
         reference.completed(ports, given) if reference else next(samples.completed(ports, given))
@@ -39,7 +43,7 @@ def case(
     if reference:
         contenders.append(Contender("onnxruntime", functools.partial(reference.run, feeds), None))
     if importlib.util.find_spec("openvino"):
-        contenders += _openvino(path, feeds, threads)
+        contenders += _openvino(path, feeds, threads, settings.get("precision"))
     contenders[0].run()
     return Case(contenders, kernels=[row._asdict() for row in profile(model, feeds)])
 
@@ -49,14 +53,24 @@ def _check(reference: Reference, feeds: Mapping[str, np.ndarray], actual: Any) -
         raise AssertionError(f" {fault}")
 
 
-def _openvino(path: Path, feeds: Mapping[str, np.ndarray], threads: int) -> list[Contender]:
+def _openvino(
+    path: Path, feeds: Mapping[str, np.ndarray], threads: int, precision: str | None
+) -> list[Contender]:
+    """With our precision, and with its default where that is another. Either leaves int8 as is."""
     import openvino
 
-    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    try:
-        request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
-        request.infer(feeds)
-    except RuntimeError as error:
-        warnings.warn(f"OpenVINO cannot run {path}: {str(error)[-200:]}", stacklevel=2)
-        return []
-    return [Contender("OpenVINO", functools.partial(request.infer, feeds), None)]
+    core, key = openvino.Core(), "INFERENCE_PRECISION_HINT"
+    ours = "bf16" if precision == "bfloat16" else "f32"
+    usual, contenders = core.get_property("CPU", key).get_type_name(), []
+    for hint in dict.fromkeys((ours, usual)):
+        try:
+            config = {key: hint, "INFERENCE_NUM_THREADS": threads}
+            request = core.compile_model(path, "CPU", config).create_infer_request()
+            request.infer(feeds)
+        except RuntimeError as error:
+            warnings.warn(f"OpenVINO cannot run {path}: {str(error)[-200:]}", stacklevel=2)
+            break
+        name = f"OpenVINO, {hint}{' (its default)' * (hint == usual)}"
+        run = functools.partial(request.infer, feeds)
+        contenders.append(Contender(name, run, None, "baseline" if hint == ours else "context"))
+    return contenders

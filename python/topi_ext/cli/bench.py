@@ -185,10 +185,9 @@ def _select(arguments: argparse.Namespace) -> dict[str, Callable[[int], Case]]:
         if name.endswith(".onnx"):
             if not Path(name).is_file():
                 raise FileNotFoundError(f"there is no file {name!r}")
-            compiled = functools.partial(
-                compile_model, name, dict(arguments.shape), winograd=arguments.winograd
-            )
-            given = functools.cache(compiled), dict(arguments.shape), arguments.inputs
+            settings = compile.model_options(arguments)
+            compiled = functools.cache(functools.partial(compile_model, name, **settings))
+            given = compiled, settings, arguments.inputs
             make = functools.partial(whole_model.case, Path(name), *given)
             choices[name] = {name: make}
         if name not in choices:

@@ -15,6 +15,7 @@ from topi_ext.models.onnx import compile_model
 from topi_ext.models.progress import progress_bar
 from topi_ext.models.reference import Reference
 from topi_ext.models.samples import Feeds, given_samples, sample_files
+from topi_ext.relax.pipeline import PRECISIONS
 from topi_ext.runtime import export, host, plain_c
 
 
@@ -46,6 +47,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="keep 3x3 convolutions direct, which is slower and rounds less",
     )
     parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="of float convolutions and matmuls; bfloat16 needs a CPU that has it (default: the file's)",
+    )
+    parser.add_argument(
         "--shape",
         type=shape,
         action="append",
@@ -53,6 +59,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT=1,3,H,W",
         help="an input's shape, in place of the model's; a name stands for any extent",
     )
+
+
+def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `compile_model` that `add_model_options` stands for."""
+    shapes = dict(arguments.shape)
+    return {"shapes": shapes, "winograd": arguments.winograd, "precision": arguments.precision}
 
 
 def shape(text: str) -> tuple[str, list[int | str]]:
@@ -73,13 +85,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.check:
         require("onnxruntime", "onnx")
         host.check_can_run(target)
-    model = compile_model(
-        path,
-        dict(arguments.shape),
-        target=target,
-        database=arguments.database,
-        winograd=arguments.winograd,
-    )
+    settings = {**model_options(arguments), "target": target, "database": arguments.database}
+    model = compile_model(path, **settings)
     with export.drafts_beside(output) as folder:
         draft = folder / output.name
         with shipping.step(f"cannot write {str(output)!r}"):
@@ -87,7 +94,7 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.check:
             # What is checked is what ships, unless it would first have to be linked.
             shipped = load_model(draft) if draft.suffix == ".so" else model
-            _check(shipped, Reference(path, dict(arguments.shape)), files)
+            _check(shipped, Reference(path, **settings), files)
         if abi == "c":
             plain_c.publish(draft, draft.with_suffix(".h"), output)
         else:

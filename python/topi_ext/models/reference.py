@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from topi_ext.extras import require
+from topi_ext.library.model import Model
 from topi_ext.library.signature import Port
 from topi_ext.models import matching, samples
-from topi_ext.models.onnx import Shapes, read_model
+from topi_ext.models.onnx import Shapes, compile_model, read_model
+from topi_ext.models.roundings import Roundings, make_unsigned
 from topi_ext.models.samples import Feeds
 
 #: Their results have a row for each thing that they choose.
@@ -30,9 +32,14 @@ _NOISE = "topi_ext.noise"
 
 
 class Reference:
-    def __init__(self, path_or_proto: Any, shapes: Shapes | None = None, threads: int = 0) -> None:
-        """`shapes` replace those of the file's inputs."""
+    def __init__(
+        self, path_or_proto: Any, shapes: Shapes | None = None, threads: int = 0, **options: Any
+    ) -> None:
+        """`shapes` and `options` are those with which the model was compiled."""
         self._onnx, self._threads = require("onnx", "onnx"), threads
+        self._shapes, self._options = shapes, options
+        #: For a quantized model: the judges of its integers, and of what follows from them.
+        self._judges: tuple[Any, Reference] | None = None
         self._model = self._onnx.ModelProto()
         self._model.CopyFrom(read_model(path_or_proto))
         graph = self._model.graph
@@ -42,18 +49,22 @@ class Reference:
         if shapes:
             del graph.value_info[:]
         self.names = [output.name for output in graph.output]
-        self._session = self._open(self._model)
         self._lists = self._downstream(_SELECTIONS) & {*self.names}
         self._tolerance = matching.TOLERANCES[self._precision()]
+        self._session = self._open(self._model, exact=False)
 
-    def _open(self, model: Any) -> Any:
+    def _open(self, model: Any, *, exact: bool = True) -> Any:
+        """Unless `exact`, it is as users have it: with AVX2 alone its integer sums saturate."""
         onnxruntime = require("onnxruntime", "onnx")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = self._threads, 4
+        options.add_session_config_entry("session.disable_quant_qdq", str(int(exact)))
         # Only a file can hold weights of over 2 GiB, and saving one empties the model.
         with tempfile.TemporaryDirectory(prefix="topi-ext-") as folder:
             path, copy = Path(folder, "model.onnx"), self._onnx.ModelProto()
             copy.CopyFrom(model)
+            if exact:
+                make_unsigned(copy.graph, self._types)
             self._onnx.save(
                 copy, path, save_as_external_data=True, location="weights", size_threshold=2**16
             )
@@ -80,15 +91,54 @@ class Reference:
 
     def disagreement(self, feeds: Mapping[str, np.ndarray], actual: matching.Outputs) -> str | None:
         """What is wrong with a model's outputs for `feeds`, or None."""
+        if self._roundings.names:
+            return self._disagreement_by_layers(feeds, actual)
         alternatives = functools.partial(self._alternatives, feeds)
         settings = self.names, self._lists, self._tolerance, alternatives
-        return matching.disagreement(actual, self.run(feeds), *settings)
+        with _as_refusal():
+            expected = self._exact.run(None, feeds)
+        return matching.disagreement(actual, expected, *settings)
+
+    def _disagreement_by_layers(
+        self, feeds: Mapping[str, np.ndarray], actual: matching.Outputs
+    ) -> str | None:
+        """If `actual` came from other integers than the tapped model's, the last part shows it."""
+        roundings = self._roundings
+        values = dict(zip(roundings.names, self._tapped.run(None, feeds), strict=True))
+        if self._judges is None:
+            rest = Reference(roundings.given(values), None, self._threads, **self._options)
+            rest._lists, rest._tolerance = self._lists, self._tolerance
+            self._judges = self._open(roundings.bounds(values)), rest
+        (bounds, rest), given = self._judges, {**feeds, **values}
+        with _as_refusal():
+            fault = roundings.fault(values, bounds.run(None, given))
+        return fault or rest.disagreement(given, actual)
+
+    @functools.cached_property
+    def _exact(self) -> Any:
+        is_quantized = any(
+            "Quantize" in x.op_type or "Integer" in x.op_type for x in self._flat.graph.node
+        )
+        return self._open(self._model) if is_quantized else self._session
+
+    @functools.cached_property
+    def _roundings(self) -> Roundings:
+        return Roundings(self._flat, self._from_data, self._types)
+
+    @functools.cached_property
+    def _tapped(self) -> Model:
+        return compile_model(self._roundings.tapped(), self._shapes, **self._options)
+
+    @functools.cached_property
+    def _from_data(self) -> set[str]:
+        return self._downstream((), [x.name for x in self._session.get_inputs()])
 
     def _precision(self) -> str:
         graph, types = self._model.graph, self._onnx.TensorProto
         used = {x.data_type for x in graph.initializer}
         used |= {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
         used |= {x.i for node in graph.node for x in node.attribute if x.name == "to"}
+        used |= {types.BFLOAT16} if self._options.get("precision") == "bfloat16" else set()
         narrow = {types.BFLOAT16: "bfloat16", types.FLOAT16: "float16"}
         return next((name for code, name in narrow.items() if code in used), "float32")
 
@@ -137,8 +187,9 @@ class Reference:
         onnx, helper = self._onnx, self._onnx.helper
         model = onnx.ModelProto()
         model.CopyFrom(self._flat)
-        graph, kinds = model.graph, self._float_types()
-        from_data = self._downstream((), [x.name for x in self._session.get_inputs()])
+        floats = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE
+        kinds = {name: kind for name, kind in self._types.items() if kind in floats}
+        graph, from_data = model.graph, self._from_data
         nodes: list[Any] = []
         for node in graph.node:
             rounds = node.op_type != "Cast" or kinds.get(node.output[0]) is None
@@ -154,7 +205,8 @@ class Reference:
         graph.input.append(helper.make_tensor_value_info(_NOISE, onnx.TensorProto.FLOAT, []))
         return self._open(model)
 
-    def _float_types(self) -> dict[str, int]:
+    @functools.cached_property
+    def _types(self) -> dict[str, int]:
         onnx, bare = self._onnx, self._onnx.ModelProto()
         bare.CopyFrom(self._flat)
         for tensor in (x for x in bare.graph.initializer if len(x.raw_data) > 2**12):
@@ -163,8 +215,7 @@ class Reference:
         values = (*graph.input, *graph.value_info, *graph.output)
         kinds = {x.name: x.type.tensor_type.elem_type for x in values}
         kinds |= {x.name: x.data_type for x in graph.initializer}
-        floats = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE
-        return {name: kind for name, kind in kinds.items() if kind in floats}
+        return {name: kind for name, kind in kinds.items() if kind}
 
     def _noise(self, name: str, kind: int, seed: int) -> list[Any]:
         """Nodes for x + (|x| + 0.1) * noise * uniform(-1, 1). What is exactly 0 stays so."""

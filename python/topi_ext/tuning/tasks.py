@@ -14,6 +14,8 @@ from tvm import ir, relax, s_tir, tirx
 from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
+from topi_ext.compute.nn.matmul import BFLOAT16_BITS
+from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.core.operator import Operator
 from topi_ext.core.spec import Input, Spec
 from topi_ext.relax.pipeline import FuseKernels
@@ -101,6 +103,8 @@ def _layer_task(
     """`first` gives the leading inputs, where made-up numbers will not do."""
     if not all(isinstance(n, int) for spec in specs for n in spec.shape):
         return "its shapes are known only at run time"
+    if any(spec.dtype in (*BYTES, BFLOAT16_BITS) for spec in specs):
+        return "layers of bytes or of bfloat16 keep their default schedules"
     if not all("float" in spec.dtype for spec in specs):
         return "made-up indices or masks are not safe to run it on"
     if not (count := len(_outputs(func))):

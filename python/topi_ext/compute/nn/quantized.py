@@ -55,7 +55,9 @@ def _nearest(steps: Expr, zero_point: Expr) -> Expr:
     limits = np.iinfo(str(zero_point.ty.dtype))
     low, high = (real(int(limit)) - real(zero_point) for limit in (limits.min, limits.max))
     inside = opaque(tirx.Min(tirx.Max(steps, low), high))
-    return tirx.reinterpret("int32", inside + ROUNDER).astype(zero_point.ty.dtype) + zero_point
+    # The zero point is added after the rounding, which it must not sway.
+    bits = tirx.reinterpret("int32", opaque(inside + ROUNDER) + real(zero_point))
+    return bits.astype(zero_point.ty.dtype)
 
 
 def softmax_table(scale: float) -> np.ndarray:

@@ -6,13 +6,13 @@ import ml_dtypes
 import numpy as np
 from tvm import relax
 
-from topi_ext.compute.nn import indexing
+from topi_ext.compute.nn import indexing, quantized
 from topi_ext.compute.nn.indexing import replaced
 from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.relax.graph import shapes
 from topi_ext.relax.graph.broadcasting import conform
 from topi_ext.relax.graph.builder import GraphBuilder
-from topi_ext.relax.graph.elementwise import apply, clip, convert, holder
+from topi_ext.relax.graph.elementwise import apply, clip, convert, holder, mapped
 from topi_ext.relax.graph.reductions import reduce
 from topi_ext.relax.graph.values import Value, axis_of, dtype_of, is_known, rank_of, same, shape_of
 from topi_ext.relax.kernels import constant
@@ -80,9 +80,11 @@ def quantize(
     if "int" not in dtype:
         raise ValueError(f"quantization to {dtype} is not supported")
     data, scale = (convert(graph, x, "float32") for x in (data, scale))
-    is_kept = dtype in BYTES and not is_known(data)
-    if is_kept and (settings := _stock_settings(data, scale, zero_point, dtype)):
-        return graph.call(lambda x: relax.op.quantize(x, *settings, dtype), data)
+    if dtype in BYTES:
+        zero_point = np.zeros((), dtype) if zero_point is None else zero_point
+        if not is_known(data) and (settings := _stock_settings(data, scale, zero_point, dtype)):
+            return graph.call(lambda x: relax.op.quantize(x, *settings, dtype), data)
+        return mapped(graph, "quantize", quantized.quantize, data, scale, zero_point)
     steps = apply(graph, "round", apply(graph, "divide", data, scale))
     if zero_point is not None:
         steps = apply(graph, "add", steps, convert(graph, zero_point, "float32"))
@@ -93,9 +95,13 @@ def quantize(
 
 def quantize_dynamically(graph: GraphBuilder, data: Value) -> list[Value]:
     """To uint8, over the range of the data and 0: the result, its scale and its zero point."""
-    axes = range(rank_of(data))
-    low = clip(graph, reduce(graph, data, "min", axes, False), None, 0)
-    high = clip(graph, reduce(graph, data, "max", axes, False), 0, None)
+
+    def extreme(kind: str) -> Value:
+        # Row by row at first, which threads can share in either layout.
+        rows = reduce(graph, data, kind, range(rank_of(data))[-1:], True)
+        return reduce(graph, rows, kind, range(rank_of(data)), False)
+
+    low, high = clip(graph, extreme("min"), None, 0), clip(graph, extreme("max"), 0, None)
     scale = apply(graph, "divide", apply(graph, "subtract", high, low), 255)
     scale = apply(graph, "where", apply(graph, "equal", high, low), 1, scale)
     zero_point = quantize(graph, apply(graph, "negative", low), scale, None, "uint8")

@@ -131,10 +131,11 @@ def _kernel_last(graph: Graph, call: ir.Call) -> ir.Expr | None:
     """A kernel that keeps the channels apart, such as a pool, a resize or an activation."""
     stages, arguments = graph.stages(call), list(call.args[1].fields)
     maps = [stage for stage in stages if len(stage.axes) == 4]
-    # A pool is faster in vectors of channels even if it must transpose its input. A sum over
-    # whole rows is faster along those rows.
-    pools = [volume(stage.shape[3:]) > 1 for stage in maps if stage.steps]
-    wanted = all(pools) and (pools or any(_is_transposed(graph, x) for x in arguments))
+    # A pool is faster in vectors of channels even if it must transpose its input. A sum over a
+    # whole plane is faster along that plane, and one over a row is not worth a transpose.
+    is_last = any(_is_transposed(graph, x) for x in arguments)
+    pools = [volume(stage.shape[2 if is_last else 3 :]) > 1 for stage in maps if stage.steps]
+    wanted = all(pools) and (pools or is_last)
     if not (maps and wanted and all(map(_keeps_channels, maps))):
         return None
     return graph.redeclared(

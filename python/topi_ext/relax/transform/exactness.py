@@ -10,7 +10,7 @@ import numpy as np
 from tvm import ir, relax
 
 from topi_ext.core.operator import EMITTED_KEY
-from topi_ext.relax.transform.rewrite import dtype, operator_name
+from topi_ext.relax.transform.rewrite import dtype, kernel_name, operator_name
 from topi_ext.schedules.lowering.ir import collect
 
 #: Weights with no more magnitudes than this were not trained: a box, Sobel's or Gauss's filter.
@@ -41,21 +41,32 @@ def looks_trained(weights: np.ndarray) -> bool:
 
 
 def exact_weights(mod: ir.IRModule) -> set[ir.Expr]:
-    """The weights of the convolutions whose result feeds a comparison or a rounding."""
+    """The weights of the convolutions whose result feeds a comparison or a rounding.
+
+    A convolution of integers rounds nothing, but is among them unless it is one of bytes.
+    """
     found = set()
     for func in mod.functions.values():
         uses: dict[ir.Var, _Use] = {}
-        for binding in reversed(
-            collect(func, relax.Binding) if isinstance(func, relax.Function) else []
-        ):
+        bindings = collect(func, relax.Binding) if isinstance(func, relax.Function) else []
+        values = {binding.var: binding.value for binding in bindings}
+        for binding in reversed(bindings):
             call, use = binding.value, uses.get(binding.var, _Use.NOT_AT_ALL)
-            if use and operator_name(call) == "nn.conv2d":
+            if operator_name(call) == "nn.conv2d" and (
+                use if "float" in dtype(call) else not _is_of_bytes(call.args[0], values)
+            ):
                 found.add(call.args[1])
             if use := _use_of_operands(mod, call, use):
                 for operand in collect(call, ir.Var):
                     if "float" in dtype(operand) or isinstance(operand.ty, relax.TupleType):
                         uses[operand] = max(use, uses.get(operand, use))
     return found
+
+
+def _is_of_bytes(tensor: ir.Expr, values: dict[ir.Var, ir.Expr]) -> bool:
+    while operator_name(source := values.get(tensor, tensor)) == "permute_dims":
+        tensor = source.args[0]
+    return kernel_name(source) == "centre"
 
 
 def _use_of_operands(mod: ir.IRModule, call: ir.Expr, use: _Use) -> _Use:

@@ -14,6 +14,7 @@ from tvm.relax import op
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.nn import conv, indexing, matmul
 from topi_ext.compute.nn.matmul import Arithmetic
+from topi_ext.compute.nn.winograd import is_exact
 from topi_ext.relax.kernels import constant, emit_kernel
 from topi_ext.relax.transform.exactness import looks_trained
 from topi_ext.relax.transform.rewrite import dtype, is_plain, operator_name, sizes
@@ -111,7 +112,8 @@ def conv2d(
         parts = emit("grouped_conv2d", conv.grouped_conv2d, _panels(builder, grouped, terms, taps))
         return op.reshape(builder.emit(op.permute_dims(parts, [1, 2, 3, 0, 4])), shape)
     may_round = known and exact is not None and weight not in exact and kernel == [3, 3]
-    winograd = may_round and matrix.dtype == np.float32 and looks_trained(matrix)
+    suits = {"float32": looks_trained, "int16": is_exact}.get(dtype(weight))
+    winograd = may_round and suits is not None and suits(matrix)
     declare = functools.partial(conv.conv2d, winograd=winograd)
     return emit("conv2d", declare, _panels(builder, matrix, terms, taps))
 

@@ -76,7 +76,7 @@ def widening_step(program: Program, sums: Any, lhs: Run, rhs: Run, terms: int) -
     with program.lanes(int(sums.shape[0])) as lane:
         total = sums[lane]
         for n in range(terms):
-            total += factor(lhs(n)) * factor(rhs(lane * terms + n))
+            total += (factor(lhs(n)) * factor(rhs(lane * terms + n))).astype(sums.dtype)
         program.store(sums, [lane], total)
 
 

@@ -7,7 +7,7 @@ from tvm import tirx
 from tvm.target import Target
 
 from topi_ext.compute.detection.steps import SEMANTICS_KEY
-from topi_ext.compute.nn.winograd import MATRICES
+from topi_ext.compute.nn.winograd import matrix_count
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine, matmul, nms, tiling, winograd
 from topi_ext.schedules.cpu.lookups import lower_lookups
@@ -44,8 +44,9 @@ def layer_choices(func: tirx.PrimFunc, target: Target, *, own_weights: bool = Fa
         params = list(func.params)
         place = next(n for n, x in enumerate(params) if x.same_as(product.panels))
         count, depth, width = map(int, params[place].shape)
-        shape = MATRICES, count, depth // 9, width
-        params[place] = tirx.decl_buffer([*map(as_index, shape)], "float32", "weights")
+        dtype = product.arithmetic.rhs
+        shape = matrix_count(dtype), count, depth // 9, width
+        params[place] = tirx.decl_buffer([*map(as_index, shape)], dtype, "weights")
         body = winograd.winograd(product, params[place], target, tiles)
         repacked = tirx.PrimFunc(params, func.body, attrs=func.attrs)
         return _finished(repacked.with_attr(WINOGRAD_KEY, place), body, target)

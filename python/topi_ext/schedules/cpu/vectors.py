@@ -14,7 +14,7 @@ from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.guards import conjuncts, loop_bound
 
-_VECTOR_TYPES = {"float32", "int32", "int16", "uint16", "int8", "uint8"}
+_VECTOR_TYPES = {"float32", "int32", "uint32", "int16", "uint16", "int8", "uint8"}
 #: Some others, sinh for one, pass TVM's vectoriser and then fail in code generation.
 _VECTOR_FUNCTIONS = {
     *("if_then_else", "ceil", "floor", "nearbyint", "round", "fabs", "reinterpret"),

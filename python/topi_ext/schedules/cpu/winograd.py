@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr, ceil_div, constant, is_finite, real, unravel
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant, is_finite, unravel
 from topi_ext.compute.nn.matmul import PANEL
-from topi_ext.compute.nn.winograd import PATCH, TILE, transform_input, transform_output
+from topi_ext.compute.nn.winograd import PATCH, TILE, descaled, transform_input, transform_output
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu import machine
-from topi_ext.schedules.cpu.tile import Operands, Tile, multiply
+from topi_ext.schedules.cpu import dots, machine
+from topi_ext.schedules.cpu.tile import Dot, Operands, Tile, multiply
 from topi_ext.schedules.cpu.tiling import Config, Tiling, fit, odd_lines, span
 from topi_ext.schedules.cpu.vectors import store_along
 from topi_ext.schedules.formula import volume
@@ -80,27 +80,35 @@ def tiling(product: Product, target: Target, config: Config) -> Tiling:
 def winograd(product: Product, weights: Any, target: Target, tiles: Tiling) -> tirx.Stmt:
     """`weights` are those that `transform_weights` gives. A row of `tiles` is one 4 x 4 tile."""
     program, lanes = Program(), machine.vector_lanes(target, "float32")
-    tile, grid = Tile(tiles.tile_rows, tiles.tile_columns, lanes), _grid(product)
+    arithmetic, is_float = product.arithmetic, product.sums.dtype == "float32"
+    # Integer sums wrap.
+    dot = Dot(
+        "float32" if is_float else "uint32", arithmetic.terms, dots.step_for(arithmetic, target)
+    )
+    tile, grid = Tile(tiles.tile_rows, tiles.tile_columns, lanes, dot), _grid(product)
+    input_lanes = machine.vector_lanes(target, arithmetic.lhs)
     (inputs, outputs), count = _channels(product), math.prod(grid)
-    depth, channel = math.ceil(inputs / lanes) * lanes, tirx.Var("channel", "int64")
+    depth, channel = math.ceil(inputs / input_lanes) * input_lanes, tirx.Var("channel", "int64")
 
-    def planes(name: str, floats: int) -> _Planes:
-        return _Planes(program.allocate(name, [_POINTS * odd_lines(floats)]), odd_lines(floats))
+    def planes(name: str, length: int, dtype: str) -> _Planes:
+        stride = odd_lines(length, dtype)
+        return _Planes(program.allocate(name, [_POINTS * stride], dtype), stride)
 
     with program.tasks([ceil_div(outputs, tiles.columns), ceil_div(count, tiles.rows)]) as (x, y):
         top, first_panel = y * tiles.rows, x * (tiles.columns // PANEL)
         height = program.bind("height", span(y, tiles.rows, count))
         width = program.bind("width", span(x, tiles.columns, outputs))
-        spread = planes("spread", tiles.rows * depth)
-        sums = planes("block", tiles.rows * tiles.columns)
-        patch = planes("patch", max(depth, tiles.columns))
+        spread = planes("spread", tiles.rows * depth, arithmetic.lhs)
+        sums = planes("block", tiles.rows * tiles.columns, dot.total)
+        patch = planes("patch", max(depth, tiles.columns), arithmetic.lhs)
+        result = patch if is_float else planes("result", tiles.columns, dot.total)
 
         with program.loop("row", ceil_div(height, tile.rows) * tile.rows) as row:
             # The rows that fill up the last register tile repeat the last one.
             place = program.unravel(top + te.min(row, height - 1), grid)
             _copy_patch(program, product, place, patch, 2 * lanes)
             own = spread._replace(offset=row * depth)
-            _transform(program, transform_input, patch, own, PATCH, depth, lanes)
+            _transform(program, transform_input, patch, own, PATCH, depth, input_lanes)
 
         with program.loop("point", _POINTS) as point:
             operands = Operands(
@@ -108,21 +116,23 @@ def winograd(product: Product, weights: Any, target: Target, tiles: Tiling) -> t
                 lambda panel, k, n: weights[point, first_panel + panel, k, n],
                 lambda row, n: sums.at(point, row * tiles.columns + n),
             )
-            multiply(program, tile, operands, height, width, inputs)
+            multiply(program, tile, operands, height, width, inputs // dot.terms)
 
         with program.loop("row", height) as row:
             own = sums._replace(offset=row * tiles.columns)
-            _transform(program, transform_output, own, patch, TILE, width, lanes)
+            _transform(program, transform_output, own, result, TILE, width, lanes)
             image, down, across = program.unravel(top + row, grid)
             sides = [span(down, TILE, product.rows[1]), span(across, TILE, product.rows[2])]
-            is_spoiled = tirx.Not(is_finite(_sum_of_corners(program, patch, width, lanes)))
-            with program.when(is_spoiled), program.grid(sides) as (i, j):
-                pixel = [image, down * TILE + i, across * TILE + j]
-                line = patch._replace(offset=(i * TILE + j) * patch.stride)
-                _sum_directly(program, product, pixel, weights, first_panel, width, line)
+            if is_float:
+                is_spoiled = tirx.Not(is_finite(_sum_of_corners(program, result, width, lanes)))
+                with program.when(is_spoiled), program.grid(sides) as (i, j):
+                    pixel = [image, down * TILE + i, across * TILE + j]
+                    line = result._replace(offset=(i * TILE + j) * result.stride)
+                    _sum_directly(program, product, pixel, weights, first_panel, width, line)
             with program.grid(sides) as (i, j):
                 index = [image, down * TILE + i, across * TILE + j, x * tiles.columns + channel]
-                value = product.epilogue(index, patch.at(i * TILE + j, channel))
+                total = result.at(i * TILE + j, channel)
+                value = product.epilogue(index, total if is_float else descaled(total))
                 store_along(program, channel, width, value, 2 * lanes, product.out.buffer, index)
     return program.body
 
@@ -147,7 +157,8 @@ def _copy_patch(
         with program.when(tirx.all(tirx.const(True), *seen)):
             store_along(program, channel, channels, value, lanes, patch.buffer, index)
         with program.otherwise():
-            store_along(program, channel, channels, real(0), lanes, patch.buffer, index)
+            zero = tirx.const(0, patch.buffer.dtype)
+            store_along(program, channel, channels, zero, lanes, patch.buffer, index)
 
 
 def _transform(
@@ -160,7 +171,7 @@ def _transform(
     lanes: int,
 ) -> None:
     """From 6 x 6 points to `side` x `side`: first down each column, and then along each row."""
-    half = _Planes(program.allocate("half", [side * PATCH * lanes]), lanes)
+    half = _Planes(program.allocate("half", [side * PATCH * lanes], source.buffer.dtype), lanes)
     name = functools.partial(program.bind, "x")
     with program.loop("vector", ceil_div(channels, lanes)) as vector:
         first = vector * lanes

@@ -18,7 +18,7 @@ from tvm import ir, relax, te, tirx
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.nn import indexing, quantized
 from topi_ext.compute.nn.conv import Window
-from topi_ext.compute.nn.matmul import Arithmetic
+from topi_ext.compute.nn.matmul import INT32, Arithmetic
 from topi_ext.core.roles import Role, stage
 from topi_ext.relax.graph.values import Value, dtype_of, rank_of
 from topi_ext.relax.kernels import constant
@@ -102,11 +102,12 @@ class Products:
         )
 
     def _sums(self, graph: Graph, call: ir.Call, lhs: _Factor, rhs: _Factor) -> ir.Expr:
-        wide = self._wide
+        name = operator_name(call)
+        is_depthwise = name == "nn.conv2d" and call.attrs.groups == sizes(call.args[1])[0] > 1
+        wide = INT32 if is_depthwise else self._wide
         weights = _less_zero_point(graph, rhs, wide.rhs)
-        is_dense = operator_name(call) == "matmul" or (
-            operator_name(call) == "nn.conv2d" and sizes(weights)[1] != 1
-        )
+        # The outputs of a transposed convolution do not all have the same taps.
+        is_dense = not is_depthwise and name != "nn.conv2d_transpose"
         if self._bytes and is_dense and graph.is_array(weights) and not rank_of(lhs.zero_point):
             array = graph.array(weights)
             if np.array_equal(narrow := array.astype(self._bytes.rhs), array):
