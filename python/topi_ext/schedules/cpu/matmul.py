@@ -20,6 +20,7 @@ from tvm.target import Target
 from topi_ext.compute.arithmetic import Expr, ceil_div, constant
 from topi_ext.compute.nn.indexing import ravel
 from topi_ext.compute.nn.matmul import PANEL
+from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import dots, machine
@@ -130,9 +131,26 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
 
         with program.loop("row", height) as row:
             index = [*batch, *program.unravel(top + row, product.rows), left + column]
-            value = product.epilogue(index, block[row * block_stride + column])
+            total = block[row * block_stride + column]
+            value = product.epilogue(index, total)
+            # A core overlaps the iterations of short loops, and not those of one long formula.
+            while cut := _first_rounding(value, total):
+                step, value = cut
+                store_along(program, column, width, step, 4 * lanes, block, total.indices)
             store_along(program, column, width, value, 2 * lanes, product.out.buffer, index)
     return program.body
+
+
+def _first_rounding(value: Expr, total: Expr) -> tuple[Expr, Expr] | None:
+    """Where an epilogue rounds to bytes and goes on: those in int32, and the rest from `total`."""
+    for step in ir.collect(value, tirx.Cast) if total.ty.dtype == "int32" else ():
+        is_widened = step.ty.dtype == "int32" and str(step.value.ty.dtype) in BYTES
+        if is_widened and ir.mentions(step, total.source):
+            name = tirx.Var("rounded", "int32")
+            rest = ir.replace(value, step, name)
+            if not ir.mentions(rest, total.source):
+                return step, ir.substitute(rest, {name: total})
+    return None
 
 
 def _offset_in_rows(product: Product) -> int | None:

@@ -31,6 +31,11 @@ def substitute(root: Any, values: Mapping[Any, Expr]) -> Any:
     return rewrite(root, tvm.ir.Var, lambda var: values.get(var, var))
 
 
+def replace(root: Any, old: Expr, new: Expr) -> Any:
+    """`root` with `new` wherever something is written as `old` is."""
+    return rewrite(root, type(old), lambda x: new if tvm_ffi.structural_equal(x, old) else x)
+
+
 def simplify(expr: Expr) -> Expr:
     return tvm.sym.Analyzer().simplify(expr)
 
