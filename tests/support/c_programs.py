@@ -99,6 +99,10 @@ def call_from_c(operator, arrays, folder, machine, threads=1, on_pool=False):
         ),
     )
     written = run_program(source, folder, machine, given=b"".join(x.tobytes() for x in arrays))
+    return _split(written, outputs)
+
+
+def _split(written, outputs):
     starts = np.cumsum([0, *(x.nbytes for x in outputs)])
     return [
         np.frombuffer(written[start:], x.dtype, x.size).reshape(x.shape)
@@ -141,3 +145,33 @@ def from_c(path):
         return arrays
 
     return call
+
+
+ANY_MODEL = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "detector.h"
+
+int main(void) {{
+  topi_ext_tensor inputs[] = {{{inputs}}}, outputs[{count}];
+  size_t given[] = {{{given}}}, wanted[] = {{{wanted}}};
+  detector* model = detector_create(2);
+  for (size_t n = 0; n < sizeof given / sizeof *given; n++)
+    if (fread(inputs[n].data = malloc(given[n]), 1, given[n], stdin) != given[n]) return 3;
+  if (detector_run(model, inputs, outputs)) return fputs(detector_error(), stderr), 4;
+  for (int n = 0; n < {count}; n++) fwrite(outputs[n].data, 1, wanted[n], stdout);
+  return 0;
+}}
+"""
+
+
+def run_model(folder, machine, inputs, like):
+    """The outputs of the folder's detector.a, which have the shapes and types of `like`."""
+    source = ANY_MODEL.format(
+        inputs=", ".join(f"{{0, {x.ndim}, {{{str(list(x.shape))[1:-1]}}}}}" for x in inputs),
+        count=len(like),
+        given=", ".join(str(x.nbytes) for x in inputs),
+        wanted=", ".join(str(x.nbytes) for x in like),
+    )
+    given = b"".join(x.tobytes() for x in inputs)
+    return _split(run_program(source, folder, machine, ["detector.a"], given), like)

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tvm import tirx
+from tvm import ir, tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr
@@ -50,8 +50,18 @@ _INSTRUCTIONS = (
     _Instruction(_PAIRS, "avx2", 8, "x86.avx2.pmadd.wd", False),
     _Instruction(_PAIRS, "sse2", 4, "x86.sse2.pmadd.wd", False),
     _Instruction(_HALVES, "avx512bf16", 16, "x86.avx512bf16.dpbf16ps.512"),
-    _Instruction(_HALVES, "bf16", 4, "aarch64.neon.bfdot"),
+    _Instruction(_HALVES, "bf16", 4, "aarch64.neon.bfdot.v4f32.v8bf16"),
 )
+
+#: TVM has no name for LLVM's type bfloat, so such an intrinsic is called through this.
+_ON_BITS = """
+declare {sums} @llvm.{name}({sums}, {halves}, {halves})
+define linkonce_odr {sums} @on_bits.{name}({sums} %sums, {bits} %a, {bits} %b) alwaysinline {{
+  %x = bitcast {bits} %a to {halves}
+  %y = bitcast {bits} %b to {halves}
+  %result = call {sums} @llvm.{name}({sums} %sums, {halves} %x, {halves} %y)
+  ret {sums} %result
+}}"""
 
 
 def _instructions(target: Target) -> dict[Arithmetic, _Instruction]:
@@ -69,6 +79,17 @@ def arithmetics(target: Target) -> list[Arithmetic]:
 def step_for(arithmetic: Arithmetic, target: Target) -> Step:
     instruction = _instructions(target).get(arithmetic)
     return functools.partial(_by_instruction, instruction) if instruction else widening_step
+
+
+def with_definitions(body: tirx.Stmt, arithmetic: Arithmetic, target: Target) -> tirx.Stmt:
+    """A kernel's body, with what its steps call."""
+    instruction = _instructions(target).get(arithmetic)
+    if instruction is None or arithmetic != _HALVES:
+        return body
+    bits, halves = (f"<{2 * instruction.lanes} x {kind}>" for kind in ("i16", "bfloat"))
+    types = {"sums": f"<{instruction.lanes} x float>", "bits": bits, "halves": halves}
+    code = ir.StringImm(_ON_BITS.format(name=instruction.name, **types))
+    return tirx.AttrStmt(0, "pragma_import_llvm", code, body)
 
 
 def widening_step(program: Program, sums: Any, lhs: Run, rhs: Run, terms: int) -> None:
@@ -90,7 +111,10 @@ def _by_instruction(
         vector(instruction.arithmetic.lhs, lanes * terms), tirx.Broadcast(word, lanes)
     )
     operands = [total] * instruction.accumulates + [spread, run_of(rhs(0), lanes * terms)]
-    result = tirx.call_llvm_pure_intrin(total.ty, f"llvm.{instruction.name}", *operands)
+    if instruction.arithmetic == _HALVES:
+        result = tirx.call_pure_extern(total.ty, f"on_bits.{instruction.name}", *operands)
+    else:
+        result = tirx.call_llvm_pure_intrin(total.ty, f"llvm.{instruction.name}", *operands)
     program.add(
         tirx.BufferStore(sums, result if instruction.accumulates else total + result, total.indices)
     )

@@ -138,7 +138,7 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
                 step, value = cut
                 store_along(program, column, width, step, 4 * lanes, block, total.indices)
             store_along(program, column, width, value, 2 * lanes, product.out.buffer, index)
-    return program.body
+    return dots.with_definitions(program.body, arithmetic, target)
 
 
 def _first_rounding(value: Expr, total: Expr) -> tuple[Expr, Expr] | None:

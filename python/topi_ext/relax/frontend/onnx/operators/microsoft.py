@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import onnx
 
+from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.relax.frontend.onnx.node import OPERATORS, Entry, Node, Read
 from topi_ext.relax.frontend.onnx.operators import quantization as standard
 from topi_ext.relax.frontend.onnx.schema import Schema, schema_of
@@ -20,7 +21,7 @@ DOMAIN = "com.microsoft"
 MICROSOFT: dict[str, tuple[Entry, Schema]] = {}
 
 _Schema = onnx.defs.OpSchema
-_BYTES = ["tensor(uint8)", "tensor(int8)"]
+_BYTES = [f"tensor({name})" for name in BYTES]
 _TYPES = {"T": _BYTES, "W": _BYTES, "Y": _BYTES, "V": [*_BYTES, "tensor(float)"]}
 _TYPES |= {"F": ["tensor(float)"], "I": ["tensor(int32)"], "B": ["tensor(bool)"]}
 _OPTIONS = {"": "Single", "?": "Optional", "*": "Variadic"}
@@ -62,7 +63,12 @@ def _in_floats(
     graph, kind = node.graph, node.kind.removeprefix("QLinear")
     if node.flag("channels_last"):
         raise ValueError("channels_last is not supported: export the model before it is optimised")
-    if not operands or len(operands) % 3 or any("int8" not in dtype_of(x) for x in operands[::3]):
+    dtypes = [dtype_of(operands[n - 2] if x is None else x) for n, x in enumerate(operands)]
+    if (
+        not dtypes
+        or dtypes != [dtypes[0], "float32", dtypes[0]] * (len(dtypes) // 3)
+        or dtypes[0] not in BYTES
+    ):
         raise ValueError("each input must be bytes, and be followed by its scale and zero point")
 
     def single(x: Value) -> Value:
