@@ -11,6 +11,10 @@ every_notebook = pytest.mark.parametrize(
 )
 
 
+def number(path):
+    return int(path.name.partition("_")[0])
+
+
 def outputs(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
@@ -21,7 +25,7 @@ def pictures(notebook):
 
 def test_the_index_lists_every_notebook():
     linked = re.findall(r"\((\w+\.ipynb)\)", (FOLDER / "README.md").read_text("utf-8"))
-    assert linked and linked == sorted(path.name for path in FOLDER.glob("*.ipynb"))
+    assert linked and linked == [path.name for path in sorted(FOLDER.glob("*.ipynb"), key=number)]
 
 
 @every_notebook
@@ -39,7 +43,7 @@ def test_is_stored_with_clean_outputs(path):
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(x, id=x.stem, marks=[pytest.mark.long] * (x.name[0] in "14567"))
+        pytest.param(x, id=x.stem, marks=[pytest.mark.long] * (number(x) in (1, 4, 5, 6, 7, 10)))
         for x in sorted(FOLDER.glob("*.ipynb"))
     ],
 )

@@ -125,6 +125,7 @@ def products(g):
     x = g.input((1, 18, 17, 19), "int8", -3)
     g.output("ragged tiles", *g.sums(x, g.weights((21, 18, 3, 3)), pads=[1, 0, 2, 1]))
     g.output("unsigned weights", *g.sums(x, g.weights((6, 9, 2, 3), "uint8", 200), group=2))
+    g.output("two constants", *g.sums(g.weights((3, 8), "uint8", 1), g.weights((8, 4))))
     g.output("two inputs", *g.sums(g.input((2, 5, 23)), g.input((2, 23, 18), "int8", 5)))
     stem = g.conv(g.input((2, 3, 11, 9)), g.weights((8, 3, 3, 3), axis=0), strides=[2, 2], **SAME)
     g.output("stem", *stem)

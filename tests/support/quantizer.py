@@ -8,11 +8,16 @@ import onnx
 from onnxruntime import quantization as q
 
 _UNSIGNED = {"activation_type": q.QuantType.QUInt8}
+# Without that option it writes no QLinearWhere, and fails.
+_OPERATORS = {
+    "quant_format": q.QuantFormat.QOperator,
+    "extra_options": {"ForceQuantizeNoInputCheck": True},
+}
 _STATIC = {
     "qdq": {**_UNSIGNED, "per_channel": True},
     "signed": {},
-    "qlinear": {**_UNSIGNED, "per_channel": True, "quant_format": q.QuantFormat.QOperator},
-    "signed qlinear": {"quant_format": q.QuantFormat.QOperator},
+    "qlinear": {**_UNSIGNED, "per_channel": True, **_OPERATORS},
+    "signed qlinear": _OPERATORS,
     "unsigned weights": {**_UNSIGNED, "weight_type": q.QuantType.QUInt8},
     "16 bits": {
         "activation_type": q.QuantType.QUInt16,

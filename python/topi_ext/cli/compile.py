@@ -49,7 +49,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
         choices=PRECISIONS,
-        help="of float convolutions and matmuls; bfloat16 needs a CPU that has it (default: the file's)",
+        help="of float convolutions and matmuls, on a CPU that has it (default: the file's)",
     )
     parser.add_argument(
         "--shape",

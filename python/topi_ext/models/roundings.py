@@ -5,7 +5,7 @@ layers behind it. So two right engines give different outputs, and only their si
 compared: each of onnxruntime's is given our integers, and must give our next ones.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,34 +113,39 @@ class Roundings:
             graph.input.append(helper.make_tensor_value_info(name, kind, [None] * array.ndim))
         return model
 
-    def _nudged(self, node: Any, sign: int) -> Iterator[Any]:
+    def _nudged(self, node: Any, sign: int) -> list[Any]:
         """Nodes that give `node`'s outputs for a value that is a little lower, or higher."""
         helper, outputs = self._onnx.helper, [_bound(name, sign) for name in node.output]
-        is_dynamic, hidden = node.op_type == "DynamicQuantizeLinear", node.op_type in _RESULT_SCALES
-        place = _RESULT_SCALES.get(node.op_type, 0)
-        nudged, (number, least, shift, moved) = (
-            node.input[place],
-            (f"{outputs[0]}.{n}" for n in range(4)),
-        )
-        kind = self._kinds.get(nudged, self._onnx.TensorProto.FLOAT)
-        size = 1 + sign * _NEAR_SHARE if hidden else sign * _NEAR
-        yield helper.make_node(
-            "Constant", [], [number], value=helper.make_tensor("", kind, [], [size])
-        )
-        if hidden:
-            yield helper.make_node("Mul", [nudged, number], [moved])
+        nodes: list[Any] = []
+
+        def add(operator: str, *inputs: str, **attributes: Any) -> str:
+            output = f"{outputs[0]}.{len(nodes)}"
+            nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+            return output
+
+        def moved(name: str, by: str, share: float) -> str:
+            kind = self._kinds.get(name, self._onnx.TensorProto.FLOAT)
+            number = add("Constant", value=helper.make_tensor("", kind, [], [sign * share]))
+            return add("Add", name, add("Mul", by, number))
+
+        def by_steps(name: str, scale: str) -> str:
+            return moved(name, add("ReduceMin", scale, keepdims=0), _NEAR)
+
+        inputs, own = list(node.input), outputs
+        if node.op_type == "QuantizeLinear":
+            inputs[0] = by_steps(*inputs[:2])
+        elif node.op_type == "DynamicQuantizeLinear":
+            # The bytes are those of our scale and zero point, which are judged apart.
+            operands = by_steps(inputs[0], node.output[1]), *node.output[1:]
+            nodes.append(helper.make_node("QuantizeLinear", operands, outputs[:1]))
+            inputs[0] = moved(inputs[0], add("Abs", inputs[0]), _NEAR_SHARE)
+            own = [f"{outputs[0]}.unused", *outputs[1:]]
         else:
-            scale = node.output[1] if is_dynamic else node.input[1]
-            yield helper.make_node("ReduceMin", [scale], [least], keepdims=0)
-            yield helper.make_node("Mul", [least, number], [shift])
-            yield helper.make_node("Add", [nudged, shift], [moved])
-        if is_dynamic:  # The bytes are those of our scale and zero point, which are judged apart.
-            yield helper.make_node("QuantizeLinear", [moved, *node.output[1:]], outputs[:1])
-            outputs[0] += ".own"
-        inputs = [*node.input[:place], moved, *node.input[place + 1 :]]
-        copy = helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
+            place = _RESULT_SCALES[node.op_type]
+            inputs[place] = moved(inputs[place], inputs[place], _NEAR_SHARE)
+        copy = helper.make_node(node.op_type, inputs, own, domain=node.domain)
         copy.attribute.extend(node.attribute)
-        yield copy
+        return [*nodes, copy]
 
 
 def _bound(name: str, sign: int) -> str:

@@ -28,7 +28,7 @@ MODEL = model(
     """a = Conv<pads=[1,1,1,1]>(x, w, bias) b = LeakyRelu<alpha=0.1>(a) c = Sigmoid(b) d = Mul(b, c)
     e = Add(d, x) f = Concat<axis=1>(e, c) g = AveragePool<kernel_shape=[2,2], strides=[2,2]>(f)
     h = Pad(g, widths) i = MaxPool<kernel_shape=[3,3]>(h) j = Resize<mode="linear">(i, , twice)
-    k = GlobalAveragePool(j) l = Flatten(k) m = Gemm<transB=1>(l, dense, shift) o = Softmax(m)
+    k = GlobalAveragePool(g) l = Flatten(k) m = Gemm<transB=1>(l, dense, shift) o = Softmax(m)
     p = Where(chosen, m, o) q = Transpose<perm=[0,2,3,1]>(j) r = MatMul(q, matrix)
     y = Neg(p) z = Neg(r)""",
     "float[n,5] y, float[n,10,12,7] z",
@@ -80,7 +80,8 @@ def test_no_float_tensor_stands_between_quantized_layers(form):
 
 
 def test_weights_alone_in_8_bits_run_in_float32():
-    body = "w = DequantizeLinear<axis=0>(q, s) a = Conv(x, w) m = DequantizeLinear(r, t) y = MatMul(a, m)"
+    body = """w = DequantizeLinear<axis=0>(q, s) a = Conv(x, w)
+        m = DequantizeLinear(r, t) y = MatMul(a, m)"""
     whole = {
         "q": RANDOM.integers(-128, 128, (4, 8, 3, 3), "int8"),
         "r": np.int8(weights(10, 3) * 99),

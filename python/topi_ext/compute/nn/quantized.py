@@ -62,7 +62,7 @@ def _nearest(steps: Expr, zero_point: Expr) -> Expr:
 
 def softmax_table(scale: float) -> np.ndarray:
     """The exponential of a byte that is so many steps below the largest, in fixed point."""
-    return np.int32(np.rint(np.exp(-np.arange(TABLE_SIZE) * float(scale)) * 2**30))
+    return np.rint(np.exp(-np.arange(TABLE_SIZE) * scale) * 2**30).astype(np.int32)
 
 
 def softmax(data: te.Tensor, table: te.Tensor, axis: int) -> te.Tensor:

@@ -13,6 +13,8 @@ from topi_ext.core.operator import EMITTED_KEY
 from topi_ext.relax.transform.rewrite import dtype, kernel_name, operator_name
 from topi_ext.schedules.lowering.ir import collect
 
+#: The name of a kernel that gives bytes less their zero point.
+CENTRED = "centred_bytes"
 #: Weights with no more magnitudes than this were not trained: a box, Sobel's or Gauss's filter.
 _FEW_WEIGHTS = 16
 _ROUNDINGS = ("ceil", "floor", "floor_divide", "floor_mod", "mod", "round", "sign", "trunc")
@@ -66,7 +68,7 @@ def exact_weights(mod: ir.IRModule) -> set[ir.Expr]:
 def _is_of_bytes(tensor: ir.Expr, values: dict[ir.Var, ir.Expr]) -> bool:
     while operator_name(source := values.get(tensor, tensor)) == "permute_dims":
         tensor = source.args[0]
-    return kernel_name(source) == "centre"
+    return kernel_name(source) == CENTRED
 
 
 def _use_of_operands(mod: ir.IRModule, call: ir.Expr, use: _Use) -> _Use:

@@ -1,4 +1,4 @@
-"""Quantized layers. A product's operands are integers less their zero points, and its sums exact."""
+"""Quantized layers. A product takes integers less their zero points, and its sums are exact."""
 
 from collections.abc import Sequence
 
@@ -40,7 +40,7 @@ def conv2d(
     """NCHW and OIHW, in int64. `pads` are top, left, bottom, right."""
     padded = np.pad(data.astype(np.int64), [(0, 0), (0, 0), pads[::2], pads[1::2]])
     spans = [(size - 1) * step + 1 for size, step in zip(weight.shape[2:], dilations, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, (2, 3))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, (2, 3))
     seen = windows[:, :, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]
     parts = zip(np.split(seen, group, 1), np.split(weight.astype(np.int64), group), strict=True)
     return np.concatenate([np.einsum("nchwij,ocij->nohw", *pair) for pair in parts], 1)

@@ -32,18 +32,20 @@ class Conversion(NamedTuple):
         if call is None or not all(map(graph.is_array, call.args[1:])):
             return None
         operand, (scale, zero_point) = call.args[0], map(graph.array, call.args[1:])
-        whole, floats = (dtype(x) for x in (operand, call)[:: 1 if name == "dequantize" else -1])
-        types = (*quantized.BYTES, "int32")[: 2 + (name == "dequantize")]
+        if name == "quantize":
+            whole, floats, types = dtype(call), dtype(operand), [*quantized.BYTES]
+        else:
+            whole, floats, types = dtype(operand), dtype(call), [*quantized.BYTES, "int32"]
         if whole not in types or {floats, scale.dtype.name} != {"float32"}:
             return None
         if not (np.all(scale > 0) and np.all(scale < np.inf) and _has_shape(operand)):
             return None
         if np.any(zero_point.astype(whole) != zero_point):
             return None
-        settings = np.broadcast_arrays(scale, zero_point.astype(whole))
-        if all(x.size and (x == x.flat[0]).all() for x in settings):
-            return Conversion(operand, *(np.array(x.flat[0]) for x in settings))
-        return Conversion(operand, *settings, int(call.attrs.axis) % rank(operand))
+        scale, zero_point = np.broadcast_arrays(scale, zero_point.astype(whole))
+        if all(x.size and (x == x.flat[0]).all() for x in (scale, zero_point)):
+            return Conversion(operand, np.array(scale.flat[0]), np.array(zero_point.flat[0]))
+        return Conversion(operand, scale, zero_point, int(call.attrs.axis) % rank(operand))
 
     @staticmethod
     def of_bytes(graph: Graph, expr: ir.Expr, name: str = "dequantize") -> Conversion | None:

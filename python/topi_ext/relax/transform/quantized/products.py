@@ -22,6 +22,7 @@ from topi_ext.compute.nn.matmul import INT32, Arithmetic
 from topi_ext.core.roles import Role, stage
 from topi_ext.relax.graph.values import Value, dtype_of, rank_of
 from topi_ext.relax.kernels import constant
+from topi_ext.relax.transform.exactness import CENTRED
 from topi_ext.relax.transform.quantized.conversions import Conversion, kernel, mapped
 from topi_ext.relax.transform.rewrite import (
     Graph,
@@ -64,8 +65,7 @@ class Products:
             return _requantized(graph, call)
         if name not in _AXES or not is_plain(call) or min(map(rank, call.args)) < 2:
             return None
-        layouts = (getattr(call.attrs, key, "") for key in ("out_layout", "kernel_layout"))
-        if name != "matmul" and "".join(layouts) != "NCHW" + ("OIHW", "IOHW")[_AXES[name][0]]:
+        if name != "matmul" and not _is_channels_first(call):
             return None
         if dtype(call) != "int32":
             return self._in_integers(graph, call)
@@ -74,21 +74,15 @@ class Products:
 
     def _in_integers(self, graph: Graph, call: ir.Call) -> ir.Expr | None:
         data, weights = Conversion.of_bytes(graph, call.args[0]), Conversion.of(graph, call.args[1])
-        if not data or not weights or weights.is_of_sums:
+        if not data or not weights or dtype(weights.operand) not in quantized.BYTES:
             return None
-        own_axis, axis = _AXES[operator_name(call)]
-        own_axis, axis, shape = (
-            own_axis % rank(call.args[1]),
-            axis % rank(call),
-            sizes(call.args[1]),
-        )
-        summed = (
-            shape[-2:-1]
-            if operator_name(call) == "matmul"
-            else shape[:own_axis] + shape[own_axis + 1 :]
+        name, shape = operator_name(call), sizes(call.args[1])
+        own_axis, axis = (
+            n % rank(x) for n, x in zip(_AXES[name], (call.args[1], call), strict=True)
         )
         if weights.scale.ndim and (weights.axis, shape[own_axis]) != (own_axis, sizes(call)[axis]):
             return None
+        summed = shape[-2:-1] if name == "matmul" else indexing.replaced(shape, own_axis)
         scale = np.asarray(data.scale * weights.scale)
         # The file's float sums do not wrap, so these must be sure not to.
         room = 2**31 - math.prod(size or 2**31 for size in summed) * _WIDEST_STEP**2
@@ -97,18 +91,19 @@ class Products:
         lhs, rhs = (_Factor(x.operand, x.spread(x.zero_point)) for x in (data, weights))
         sums = self._sums(graph, call, lhs, rhs)
         self._room[sums] = axis, room
-        return Conversion(sums, scale, np.zeros(scale.shape, np.int32), axis).dequantized(
-            graph, sums
-        )
+        result = Conversion(sums, scale, np.zeros(scale.shape, np.int32), axis)
+        return result.dequantized(graph, sums)
 
     def _sums(self, graph: Graph, call: ir.Call, lhs: _Factor, rhs: _Factor) -> ir.Expr:
         name = operator_name(call)
-        is_depthwise = name == "nn.conv2d" and call.attrs.groups == sizes(call.args[1])[0] > 1
+        groups = int(call.attrs.groups) if name == "nn.conv2d" else 1
+        is_depthwise = groups > 1 and sizes(call.args[1])[:2] == [groups, 1]
         wide = INT32 if is_depthwise else self._wide
         weights = _less_zero_point(graph, rhs, wide.rhs)
         # The outputs of a transposed convolution do not all have the same taps.
         is_dense = not is_depthwise and name != "nn.conv2d_transpose"
-        if self._bytes and is_dense and graph.is_array(weights) and not rank_of(lhs.zero_point):
+        is_plain_lhs = dtype_of(lhs.data) in quantized.BYTES and not rank_of(lhs.zero_point)
+        if self._bytes and is_dense and is_plain_lhs and graph.is_array(weights):
             array = graph.array(weights)
             if np.array_equal(narrow := array.astype(self._bytes.rhs), array):
                 return _of_bytes(graph, call, lhs, narrow, self._bytes.lhs)
@@ -120,11 +115,8 @@ class Products:
         sums = Conversion.of(graph, result)
         if not sums or sums.operand not in self._room or not graph.is_constant(bias):
             return None
-        (axis, room), values, scale = (
-            self._room[sums.operand],
-            graph.array(bias),
-            sums.spread(sums.scale),
-        )
+        axis, room = self._room[sums.operand]
+        values, scale = graph.array(bias), sums.spread(sums.scale)
         shape = [1] * (rank(result) - values.ndim) + list(values.shape)
         if shape != indexing.replaced([1] * rank(result), axis, sizes(result)[axis]):
             return None
@@ -140,18 +132,20 @@ def _width(arithmetic: Arithmetic) -> int:
     return np.dtype(arithmetic.lhs).itemsize
 
 
+def _is_channels_first(conv: ir.Call) -> bool:
+    layouts = conv.attrs.data_layout, conv.attrs.kernel_layout, conv.attrs.out_layout
+    return layouts == ("NCHW", "OIHW" if operator_name(conv) == "nn.conv2d" else "IOHW", "NCHW")
+
+
 def _requantized(graph: Graph, call: ir.Call) -> ir.Expr | None:
     own, sums = Conversion.of_bytes(graph, call, "quantize"), Conversion.of(graph, call.args[0])
     if not own or not sums or not sums.is_of_sums:
         return None
     with np.errstate(over="ignore"):
         gain = np.asarray(sums.spread(sums.scale) / own.scale)
-    values = sums.operand, gain, own.zero_point
-    return (
-        mapped(graph, "requantize", quantized.requantize, *values)
-        if np.isfinite(gain).all()
-        else None
-    )
+    if not np.isfinite(gain).all():
+        return None
+    return mapped(graph, "requantize", quantized.requantize, sums.operand, gain, own.zero_point)
 
 
 def _centred(graph: Graph, operand: ir.Expr) -> _Factor | None:
@@ -161,22 +155,23 @@ def _centred(graph: Graph, operand: ir.Expr) -> _Factor | None:
         fits = np.abs(array.astype(np.int64)).max() <= _WIDEST_STEP
         return _Factor(operand, np.zeros((), np.int32)) if fits else None
     difference = graph.producer(operand, "subtract")
-    data, zero_point = (operand, None) if difference is None else difference.args
-    if (cast := graph.producer(data, "astype")) is None or dtype(
-        cast.args[0]
-    ) not in quantized.BYTES:
+    wide = operand if difference is None else difference.args[0]
+    if (data := _bytes_behind(graph, wide)) is None or sizes(data) != sizes(operand):
         return None
-    if zero_point is None:
-        return _Factor(cast.args[0], np.zeros((), dtype(cast.args[0])))
-    if graph.is_array(zero_point):
-        array = graph.array(zero_point)
-        narrow = array.astype(dtype(cast.args[0]))
-        found = narrow if np.array_equal(narrow, array) else None
+    if difference is None:
+        return _Factor(data, np.zeros((), dtype(data)))
+    if graph.is_array(subtracted := difference.args[1]):
+        zero_point: Value = graph.array(subtracted).astype(dtype(data))
+        fits = np.array_equal(zero_point, graph.array(subtracted))
     else:
-        source = graph.producer(zero_point, "astype")
-        is_byte = source is not None and dtype(source.args[0]) == dtype(cast.args[0])
-        found = source.args[0] if is_byte else None
-    return None if found is None or sizes(data) != sizes(operand) else _Factor(cast.args[0], found)
+        zero_point = _bytes_behind(graph, subtracted)
+        fits = zero_point is not None and dtype(zero_point) == dtype(data)
+    return _Factor(data, zero_point) if fits else None
+
+
+def _bytes_behind(graph: Graph, wide: ir.Expr) -> ir.Expr | None:
+    cast = graph.producer(wide, "astype")
+    return cast.args[0] if cast is not None and dtype(cast.args[0]) in quantized.BYTES else None
 
 
 def _less_zero_point(graph: Graph, factor: _Factor, dtype: str) -> ir.Expr:
@@ -185,7 +180,7 @@ def _less_zero_point(graph: Graph, factor: _Factor, dtype: str) -> ir.Expr:
             np.subtract(graph.array(factor.data), factor.zero_point, dtype=dtype, casting="unsafe")
         )
     formula = functools.partial(quantized.centred, dtype=dtype)
-    return mapped(graph, "centre", formula, *factor, role=Role.CONVERTED)
+    return mapped(graph, CENTRED, formula, *factor, role=Role.CONVERTED)
 
 
 def _of_bytes(

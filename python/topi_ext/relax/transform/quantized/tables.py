@@ -19,6 +19,8 @@ from topi_ext.schedules.lowering.ir import collect, is_buffer, redirect
 
 #: A function of more operators than this stays as it is.
 _MOST_STEPS = 24
+#: The name of a kernel whose operands are bytes and their table.
+_LOOKUP = "byte_table"
 
 
 class _Step(NamedTuple):
@@ -35,7 +37,7 @@ def tabulate(graph: Graph, call: ir.Call) -> ir.Expr | None:
     steps, leaves = _function(graph, own.operand)
     histories = [dict(_history(graph, leaf.operand)) for leaf in leaves.values()]
     # The nearest bytes from which all the others were looked up.
-    shared = (x for own in histories[:1] for x in own if all(x in other for other in histories))
+    shared = (x for first in histories[:1] for x in first if all(x in other for other in histories))
     if (source := next(shared, None)) is None or sizes(source) != sizes(call):
         return None
 
@@ -60,12 +62,12 @@ def tabulate(graph: Graph, call: ir.Call) -> ir.Expr | None:
 
 def compose(graph: Graph, call: ir.Call) -> ir.Expr | None:
     """The rule for a lookup of what another gave, and nothing else reads."""
-    if kernel_name(call) != "lookup":
+    if kernel_name(call) != _LOOKUP:
         return None
-    inner, table = call.args[1].fields
-    if kernel_name(first := graph.source(inner)) != "lookup" or graph.readers(inner) > 1:
+    inner, table = call.args[1].fields[:2]
+    if kernel_name(first := graph.source(inner)) != _LOOKUP or graph.readers(inner) > 1:
         return None
-    source, entries = first.args[1].fields
+    source, entries = first.args[1].fields[:2]
     return _lookup(graph, source, graph.array(table)[graph.array(entries).view(np.uint8)])
 
 
@@ -78,17 +80,17 @@ def _lookup(graph: Graph, source: ir.Expr, table: np.ndarray) -> ir.Expr:
         return source
 
     def declare(x: te.Tensor, entries: te.Tensor) -> te.Tensor:
-        return compute(x.shape, lambda *at: quantized.lookup(entries, x(*at)), "lookup")
+        return compute(x.shape, lambda *at: quantized.lookup(entries, x(*at)), _LOOKUP)
 
-    return kernel(graph, "lookup", declare, source, table)
+    return kernel(graph, _LOOKUP, declare, source, table)
 
 
 def _history(graph: Graph, tensor: ir.Expr) -> Iterator[tuple[ir.Expr, np.ndarray]]:
     """`tensor` and the bytes that it was looked up from, each with its table to `tensor`."""
     table = quantized.every_byte(dtype(tensor))
     yield tensor, table
-    while kernel_name(call := graph.source(tensor)) == "lookup":
-        tensor, entries = call.args[1].fields
+    while kernel_name(call := graph.source(tensor)) == _LOOKUP:
+        tensor, entries = call.args[1].fields[:2]
         table = table[graph.array(entries).view(np.uint8)]
         yield tensor, table
 
@@ -118,9 +120,10 @@ def _step(graph: Graph, call: ir.Expr) -> _Step | None:
     name = operator_name(call)
     if name in elementwise.OPERATORS:
         return _Step(elementwise.OPERATORS[name], list(call.args))
-    if len(stages := graph.stages(call)) != 1 or stages[0].steps:
+    func, stages = graph.kernel(call), graph.stages(call)
+    if func is None or len(stages) != 1 or stages[0].steps:
         return None
-    (stage,), params = stages, graph.kernel(call).params[:-1]
+    (stage,), params = stages, func.params[:-1]
 
     def formula(*operands: Expr) -> Expr:
         readers = (functools.partial(lambda x, _: x, operand) for operand in operands)

@@ -10,7 +10,7 @@ import onnx
 
 from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.relax.frontend.onnx.node import OPERATORS, Entry, Node, Read
-from topi_ext.relax.frontend.onnx.operators import quantization as standard
+from topi_ext.relax.frontend.onnx.operators.quantization import for_columns, requantized, single
 from topi_ext.relax.frontend.onnx.schema import Schema, schema_of
 from topi_ext.relax.graph import products, quantization, shapes
 from topi_ext.relax.graph.elementwise import apply
@@ -70,18 +70,15 @@ def _in_floats(
         or dtypes[0] not in BYTES
     ):
         raise ValueError("each input must be bytes, and be followed by its scale and zero point")
-
-    def single(x: Value) -> Value:
-        return x if x is None else shapes.scalar(graph, x, "a scale or zero point")
-
     floats = [
-        quantization.dequantize(graph, operands[n], *map(single, operands[n + 1 : n + 3]))
-        for n in range(0, len(operands), 3)
+        quantization.dequantize(graph, x, single(node, scale), single(node, zero_point))
+        for x, scale, zero_point in zip(*(operands[n::3] for n in range(3)), strict=True)
     ]
     opset = node.get("opset", 13)
     inner = dataclasses.replace(node, kind=kind, values=[*before, *floats], opset=opset)
     value = OPERATORS[kind].read(inner)
-    return quantization.quantize(graph, value, *map(single, result), dtype_of(operands[0]))
+    scale, zero_point = (single(node, x) for x in result)
+    return quantization.quantize(graph, value, scale, zero_point, dtypes[0])
 
 
 def _usual(count: int, first: int = 0) -> Read:
@@ -105,16 +102,14 @@ def _gemm(node: Node) -> Value:
         shapes.transpose(graph, x, [1, 0]) if node.flag(flag) else x
         for x, flag in ((a, "transA"), (b, "transB"))
     )
-    a = quantization.centred(graph, a, shapes.scalar(graph, a_zero, "a_zero_point"))
-    b = quantization.centred(graph, b, standard.for_columns(node, b_zero))
+    a = quantization.centred(graph, a, single(node, a_zero))
+    b = quantization.centred(graph, b, for_columns(node, b_zero))
     sums = products.matmul(graph, a, b)
     if node.optional(6) is not None:
         sums = apply(graph, "add", sums, node.inputs[6])
-    gain = apply(
-        graph, "multiply", shapes.scalar(graph, a_scale, "a_scale"), node.get("alpha", 1.0)
-    )
-    scales = gain, standard.for_columns(node, b_scale)
-    return standard.requantized(node, sums, scales, node.optional(7), node.optional(8))
+    gain = apply(graph, "multiply", single(node, a_scale), node.get("alpha", 1.0))
+    scales = gain, for_columns(node, b_scale)
+    return requantized(node, sums, scales, node.optional(7), node.optional(8))
 
 
 _ONE, _TWO = f"{_operand('x')} {_RESULT}", f"{_operand('a')} {_operand('b')} {_RESULT}"

@@ -39,6 +39,13 @@ def _dynamic_quantize(node: Node) -> list[Value]:
     return quantization.quantize_dynamically(node.graph, node.data)
 
 
+def single(node: Node, parameter: Value) -> Value:
+    """A scale or zero point that must be one for the whole tensor, if it is given."""
+    return (
+        None if parameter is None else shapes.scalar(node.graph, parameter, "a scale or zero point")
+    )
+
+
 def _for_rows(node: Node, parameter: Value) -> Value:
     """A scale or zero point of a product's lhs. A vector has one for each row."""
     parameter = for_columns(node, parameter)
@@ -59,12 +66,10 @@ def requantized(
     floats = quantization.dequantize(graph, sums, apply(graph, "multiply", *scales), None)
     if scale is None:
         return floats
-    settings = (
-        x if x is None else shapes.scalar(graph, x, "a setting of the result")
-        for x in (scale, zero_point)
-    )
     dtype = dtype_of(node.data if zero_point is None else zero_point)
-    return quantization.quantize(graph, floats, *settings, dtype)
+    return quantization.quantize(
+        graph, floats, single(node, scale), single(node, zero_point), dtype
+    )
 
 
 def _product(node: Node, a: Value, a_zero: Value, b: Value, b_zero: Value) -> Value:
@@ -91,11 +96,9 @@ def _convolution(
     node: Node, zero_point: Value, weight: Value, weight_zero: Value, bias: Value
 ) -> Value:
     graph, kernel = node.graph, windows.weight_shape(weight)[2:]
-    if zero_point is not None:
-        zero_point = shapes.scalar(graph, zero_point, "the input's zero point")
     if weight_zero is not None:
         weight_zero = quantization.spread(graph, weight_zero, weight, 0, 0)
-    data = quantization.centred(graph, node.data, zero_point)
+    data = quantization.centred(graph, node.data, single(node, zero_point))
     weight = quantization.centred(graph, weight, weight_zero)
     return windows.conv(graph, data, weight, bias, sliding_of(node, kernel), node.get("group", 1))
 
@@ -109,8 +112,5 @@ def _conv_integer(node: Node) -> Value:
 def _q_linear_conv(node: Node) -> Value:
     _, scale, zero_point, weight, weight_scale, weight_zero, *result = node.inputs[:8]
     sums = _convolution(node, zero_point, weight, weight_zero, node.optional(8))
-    scales = (
-        shapes.scalar(node.graph, scale, "the input's scale"),
-        quantization.spread(node.graph, weight_scale, sums, 1, 0),
-    )
+    scales = single(node, scale), quantization.spread(node.graph, weight_scale, sums, 1, 0)
     return requantized(node, sums, scales, *result)
