@@ -1,11 +1,13 @@
 """`precision="bfloat16"`."""
 
 import bfloat16_layers
+import onnx
 import pytest
 from graphs import assert_same
 from newer_x86 import emulate
 
 import topi_ext
+from topi_ext.cli import main
 from topi_ext.models.reference import Reference
 
 
@@ -28,6 +30,13 @@ def test_it_is_never_the_default(monkeypatch):
 def test_a_target_without_it_is_refused(target):
     with pytest.raises(ValueError, match=f"the target {target} has no bfloat16"):
         topi_ext.compile_model(bfloat16_layers.MODEL, target=target, precision="bfloat16")
+
+
+def test_the_command_takes_it(tmp_path, capsys):
+    onnx.save(bfloat16_layers.MODEL, tmp_path / "m.onnx")
+    command = ["compile", f"{tmp_path}/m.onnx", "--precision=bfloat16", f"-o{tmp_path}/m.so"]
+    assert main([*command, "--target=haswell"]) and "no bfloat16" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
 
 
 def test_other_precisions_are_refused():

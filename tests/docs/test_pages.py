@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from topi_ext.relax.frontend.onnx.operators import OPERATORS
+from topi_ext.relax.frontend.onnx.operators.microsoft import MICROSOFT
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "python"
@@ -79,3 +80,9 @@ def test_docstring_examples(module, tmp_path, monkeypatch):
 def test_the_page_on_models_lists_the_importers_table():
     section = (ROOT / "docs/models.md").read_text("utf-8").split("## Operators")[1].split("## ")[0]
     assert re.findall(r"`(\w+)`", section) == sorted(OPERATORS)
+
+
+def test_the_page_on_int8_lists_microsofts_operators():
+    page = (ROOT / "docs/int8.md").read_text("utf-8")
+    listed = page.split("`com.microsoft` are supported:")[1].split("\n\n")[0]
+    assert re.findall(r"`(\w+)`", listed) == sorted(MICROSOFT)

@@ -12,8 +12,10 @@ import pytest
 import tvm
 from c_programs import from_c
 from graphs import assert_same
+from quantizer import quantized
 
 import topi_ext
+from topi_ext.cli import main
 from topi_ext.models.reference import Reference
 from topi_ext.testing import nvcc
 
@@ -64,6 +66,18 @@ def test_gives_onnxruntimes_detections(name, tmp_path):
     )
     if name == USUAL[0]:
         check_the_cpp_example(tmp_path, batches[0], model.run(None, {"images": batches[0]}))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("form", ["qdq", "dynamic"])
+def test_a_quantized_yolo_passes_the_check(form, tmp_path):
+    subprocess.run([sys.executable, exporters.__file__, "yolo11n", tmp_path], check=True)
+    samples = [{"images": image[None]} for image in np.load(tmp_path / "yolo11n.npy")]
+    path, inputs = tmp_path / "int8.onnx", tmp_path / "inputs.npz"
+    onnx.save(quantized(onnx.load(tmp_path / "yolo11n.onnx"), form, samples), path)
+    np.savez(inputs, **samples[0])
+    options = ["--abi=c", f"--output={tmp_path}/int8.so", "--check", f"--inputs={inputs}"]
+    assert main(["compile", str(path), *options]) == 0
 
 
 @pytest.mark.toolkit

@@ -78,7 +78,7 @@ def _detector(threads: int) -> Case:
         Contender("torch eager", eager, check),
     ]
     if all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        contenders.append(Contender("onnxruntime", _onnxruntime(threads), check, "context"))
+        contenders.append(Contender("onnxruntime", _onnxruntime(threads), check))
     if database := os.environ.get("TOPI_EXT_BENCH_DATABASE"):
         tuned = functools.partial(_compiled(database), [image])
         contenders.append(Contender("topi-ext, tuned", tuned, check, "ours"))

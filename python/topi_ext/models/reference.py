@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ _DECISIONS = {
 #: The runs in which a difference must show up. One at a threshold does so in about half of them.
 _RUNS = 36
 _NOISE = "topi_ext.noise"
+_QUANTIZED = re.compile("Quantize|QLinear|QGemm|Integer")
 
 
 class Reference:
@@ -51,6 +53,7 @@ class Reference:
         self.names = [output.name for output in graph.output]
         self._lists = self._downstream(_SELECTIONS) & {*self.names}
         self._tolerance = matching.TOLERANCES[self._precision()]
+        self._is_quantized = any(_QUANTIZED.search(x.op_type) for x in self._flat.graph.node)
         self._session = self._open(self._model, exact=False)
 
     def _open(self, model: Any, *, exact: bool = True) -> Any:
@@ -91,7 +94,7 @@ class Reference:
 
     def disagreement(self, feeds: Mapping[str, np.ndarray], actual: matching.Outputs) -> str | None:
         """What is wrong with a model's outputs for `feeds`, or None."""
-        if self._roundings.names:
+        if self._is_quantized and self._roundings.names:
             return self._disagreement_by_layers(feeds, actual)
         alternatives = functools.partial(self._alternatives, feeds)
         settings = self.names, self._lists, self._tolerance, alternatives
@@ -116,10 +119,7 @@ class Reference:
 
     @functools.cached_property
     def _exact(self) -> Any:
-        is_quantized = any(
-            "Quantize" in x.op_type or "Integer" in x.op_type for x in self._flat.graph.node
-        )
-        return self._open(self._model) if is_quantized else self._session
+        return self._open(self._model) if self._is_quantized else self._session
 
     @functools.cached_property
     def _roundings(self) -> Roundings:

@@ -1,4 +1,4 @@
-"""The register tile, with number types that no layer uses yet."""
+"""The register tile, with the step that serves any types on any CPU."""
 
 import numpy as np
 import pytest

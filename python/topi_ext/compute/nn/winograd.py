@@ -75,5 +75,6 @@ def transform_weights(panels: np.ndarray) -> np.ndarray:
     is_float, (count, depth, lanes) = panels.dtype.kind == "f", panels.shape
     spread = _spread() if is_float else np.rint(_spread() * _GAINS[:, None])
     rows = np.vstack([np.kron(spread, spread), np.eye(9)])[: matrix_count(panels.dtype.name)]
-    moved = np.ascontiguousarray((rows @ panels.reshape(count, 9, -1)).swapaxes(0, 1), panels.dtype)
+    matrices = rows @ panels.reshape(count, 9, -1)
+    moved = np.ascontiguousarray(matrices.swapaxes(0, 1), "float32" if is_float else "int16")
     return moved.reshape(len(rows), count, depth // 9, lanes)

@@ -112,7 +112,7 @@ def conv2d(
         parts = emit("grouped_conv2d", conv.grouped_conv2d, _panels(builder, grouped, terms, taps))
         return op.reshape(builder.emit(op.permute_dims(parts, [1, 2, 3, 0, 4])), shape)
     may_round = known and exact is not None and weight not in exact and kernel == [3, 3]
-    suits = {"float32": looks_trained, "int16": is_exact}.get(dtype(weight))
+    suits = {"float32": looks_trained, "int16": is_exact}.get(dtype(data))
     winograd = may_round and suits is not None and suits(matrix)
     declare = functools.partial(conv.conv2d, winograd=winograd)
     return emit("conv2d", declare, _panels(builder, matrix, terms, taps))

@@ -71,13 +71,18 @@ def _instructions(target: Target) -> dict[Arithmetic, _Instruction]:
 
 
 def arithmetics(target: Target) -> list[Arithmetic]:
-    """Those of narrow types that the CPU is fast at. One of them is of int16."""
+    """Those of narrow types that the CPU is fast at.
+
+    One is of int16, and one the same with weights that are stored as int8 and widened as they load.
+    """
     own = list(_instructions(target))
-    return own if _PAIRS in own else [*own, _SINGLES]
+    wide = _PAIRS if _PAIRS in own else _SINGLES
+    return [*dict.fromkeys([*own, wide, wide._replace(rhs="int8")])]
 
 
 def step_for(arithmetic: Arithmetic, target: Target) -> Step:
-    instruction = _instructions(target).get(arithmetic)
+    widened = arithmetic._replace(rhs="int16") if arithmetic.lhs == "int16" else arithmetic
+    instruction = _instructions(target).get(widened)
     return functools.partial(_by_instruction, instruction) if instruction else widening_step
 
 
@@ -110,7 +115,8 @@ def _by_instruction(
     spread = tirx.reinterpret(
         vector(instruction.arithmetic.lhs, lanes * terms), tirx.Broadcast(word, lanes)
     )
-    operands = [total] * instruction.accumulates + [spread, run_of(rhs(0), lanes * terms)]
+    line = run_of(rhs(0), lanes * terms).astype(vector(instruction.arithmetic.rhs, lanes * terms))
+    operands = [total] * instruction.accumulates + [spread, line]
     if instruction.arithmetic == _HALVES:
         result = tirx.call_pure_extern(total.ty, f"on_bits.{instruction.name}", *operands)
     else:

@@ -18,7 +18,7 @@ from tvm import ir, relax, te, tirx
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.nn import indexing, quantized
 from topi_ext.compute.nn.conv import Window
-from topi_ext.compute.nn.matmul import INT32, Arithmetic
+from topi_ext.compute.nn.matmul import Arithmetic
 from topi_ext.core.roles import Role, stage
 from topi_ext.relax.graph.values import Value, dtype_of, rank_of
 from topi_ext.relax.kernels import constant
@@ -51,9 +51,10 @@ class Products:
     """The rule, for a product of bytes and for the bias and the `quantize` that follow it."""
 
     def __init__(self, offered: Sequence[Arithmetic]) -> None:
-        integers = sorted((x for x in offered if x.rhs.startswith("int")), key=_width)
-        self._bytes = integers[0] if integers[0].lhs in quantized.BYTES else None
-        self._wide = next(x for x in integers if x.lhs not in quantized.BYTES)
+        self._offered = [(x.lhs, x.rhs) for x in offered]
+        #: The type of an lhs for the product of four bytes, if there is one, and for any other.
+        self._bytes = next((x.lhs for x in offered if x.lhs in quantized.BYTES), None)
+        self._wide = "int16" if ("int16", "int16") in self._offered else "int32"
         #: For the sums of each product, the axis of its outputs and what can still be added.
         self._room: dict[ir.Expr, tuple[int, int]] = {}
 
@@ -98,16 +99,16 @@ class Products:
         name = operator_name(call)
         groups = int(call.attrs.groups) if name == "nn.conv2d" else 1
         is_depthwise = groups > 1 and sizes(call.args[1])[:2] == [groups, 1]
-        wide = INT32 if is_depthwise else self._wide
-        weights = _less_zero_point(graph, rhs, wide.rhs)
-        # The outputs of a transposed convolution do not all have the same taps.
-        is_dense = not is_depthwise and name != "nn.conv2d_transpose"
-        is_plain_lhs = dtype_of(lhs.data) in quantized.BYTES and not rank_of(lhs.zero_point)
-        if self._bytes and is_dense and is_plain_lhs and graph.is_array(weights):
-            array = graph.array(weights)
-            if np.array_equal(narrow := array.astype(self._bytes.rhs), array):
-                return _of_bytes(graph, call, lhs, narrow, self._bytes.lhs)
-        operands = _less_zero_point(graph, lhs, wide.lhs), weights
+        wide = "int32" if is_depthwise else self._wide
+        weights = _less_zero_point(graph, rhs, wide)
+        narrow = graph.array(weights).astype(np.int8) if graph.is_array(weights) else None
+        if narrow is not None and not is_depthwise and np.array_equal(narrow, graph.array(weights)):
+            is_plain_lhs = dtype_of(lhs.data) in quantized.BYTES and not rank_of(lhs.zero_point)
+            # The outputs of a transposed convolution do not all have the same taps.
+            if self._bytes and is_plain_lhs and name != "nn.conv2d_transpose":
+                return _of_bytes(graph, call, lhs, narrow, self._bytes)
+            weights = constant(narrow) if (wide, "int8") in self._offered else weights
+        operands = _less_zero_point(graph, lhs, wide), weights
         return graph.emit_as_is(with_attributes(call, operands, out_dtype="int32"))
 
     def _biased(self, graph: Graph, result: ir.Expr, bias: ir.Expr) -> ir.Expr | None:
@@ -126,10 +127,6 @@ class Products:
             return None
         total = relax.op.add(sums.operand, constant(steps.astype(np.int32)))
         return sums.dequantized(graph, graph.emit_as_is(total))
-
-
-def _width(arithmetic: Arithmetic) -> int:
-    return np.dtype(arithmetic.lhs).itemsize
 
 
 def _is_channels_first(conv: ir.Call) -> bool:
