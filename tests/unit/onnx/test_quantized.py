@@ -91,6 +91,19 @@ def test_weights_alone_in_8_bits_run_in_float32():
     )
 
 
+def test_a_layer_after_a_branch_is_of_integers_too():
+    body = """w = DequantizeLinear(q, s)
+        a = If<then_branch = p () => (t) { t = Neg(x) },
+            else_branch = r () => (e) { e = Abs(x) }>(c)
+        b = QuantizeLinear(a, s, z) d = DequantizeLinear(b, s, z) y = Conv(d, w)"""
+    whole = RANDOM.integers(-128, 128, (4, 8, 1, 1), "int8")
+    proto = model("float[2,8,10,12] x, bool c", body, q=whole, s=ONE, z=ZERO)
+    fused = kernels(topi_ext.relax.FuseKernels(HOST)(from_onnx(proto)))
+    (conv,) = (func for name, func in fused.items() if "conv2d" in name)
+    assert "int8" in [str(param.dtype) for param in conv.params]
+    check(proto, {**FEEDS, "c": np.array(False)}, tolerance=1e-3)
+
+
 def test_sums_that_could_pass_int32_stay_in_float32():
     body = "a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) y = MatMul(a, b)"
     proto = model("uint8[1,40000] x", body, s=ONE, w=np.full((40000, 1), 255, "uint8"))

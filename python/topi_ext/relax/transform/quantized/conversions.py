@@ -28,8 +28,8 @@ class Conversion(NamedTuple):
 
     @staticmethod
     def of(graph: Graph, expr: ir.Expr, name: str = "dequantize") -> Conversion | None:
-        call = graph.producer(expr, name)
-        if call is None or not all(map(graph.is_array, call.args[1:])):
+        call = _source(graph, expr)
+        if operator_name(call) != name or not all(map(graph.is_array, call.args[1:])):
             return None
         operand, (scale, zero_point) = call.args[0], map(graph.array, call.args[1:])
         if name == "quantize":
@@ -76,6 +76,14 @@ class Conversion(NamedTuple):
     def quantized(self, graph: Graph, operand: ir.Expr) -> ir.Expr:
         settings, whole = map(constant, (self.scale, self.zero_point)), self.zero_point.dtype.name
         return graph.emit(relax.op.quantize(operand, *settings, self.axis, whole))
+
+
+def _source(graph: Graph, expr: ir.Expr) -> ir.Expr:
+    """Quantizers put all the weights first, and so in another block than a layer after an `If`."""
+    outer = found = graph.source(expr)
+    while isinstance(outer, ir.Var):
+        outer = graph.builder.lookup_binding(outer)
+    return outer if isinstance(outer, ir.Call) and all(map(graph.is_array, outer.args)) else found
 
 
 def _has_shape(tensor: ir.Expr) -> bool:

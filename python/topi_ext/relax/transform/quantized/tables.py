@@ -133,8 +133,5 @@ def _step(graph: Graph, call: ir.Expr) -> _Step | None:
         return None
     # A formula that mentions its own place, as a triangle's does, is no function of the values.
     bare = formula(*(tirx.const(1, x.dtype) for x in params))
-    return (
-        None
-        if {*collect(bare, ir.Var)} & {*stage.axes}
-        else _Step(formula, list(call.args[1].fields))
-    )
+    is_placed = {*collect(bare, ir.Var)} & {*stage.axes}
+    return None if is_placed else _Step(formula, list(call.args[1].fields))
