@@ -123,7 +123,8 @@ class Reference:
 
     @functools.cached_property
     def _roundings(self) -> Roundings:
-        return Roundings(self._flat, self._from_data, self._types)
+        error = min(16 * self._tolerance.rounding, self._tolerance.others)
+        return Roundings(self._flat, self._from_data, self._types, error)
 
     @functools.cached_property
     def _tapped(self) -> Model:

@@ -5,6 +5,7 @@ layers behind it. So two right engines give different outputs, and only their si
 compared: each of onnxruntime's is given our integers, and must give our next ones.
 """
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -12,60 +13,97 @@ import numpy as np
 
 from topi_ext.extras import require
 
-#: A value lies at a tie if it is this near, in steps. Float layers are off by about as much.
+#: A value lies at a tie if it is this near, in steps. Float32 layers are off by about as much.
 _NEAR = 2**-6
-#: The same where a node hides its floats, as a share of the value: 1/32 of a step at the most.
+#: Where a node hides its floats, a scale moves by this share instead: 1/32 of a step in 255.
 _NEAR_SHARE = 2**-13
-#: The place of the result's scale among each operator's inputs.
-_RESULT_SCALES = {"QGemm": 7, "QLinearConcat": 0, "QLinearWhere": 7}
-_RESULT_SCALES |= dict.fromkeys(("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul"), 6)
-_RESULT_SCALES |= dict.fromkeys(
-    (
-        f"QLinear{x}"
-        for x in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
-    ),
-    3,
-)
+#: The places of those scales. The terms of a sum may cancel, so each has its own turn.
+_SCALES = {"QGemm": [7], "QLinearAdd": [1, 4], "QLinearConcat": [0], "QLinearWhere": [7]}
+_SCALES |= {f"QLinear{x}": [6] for x in ("Conv", "MatMul", "Mul")}
+_SCALES |= {f"QLinear{x}": [3] for x in ("AveragePool", "GlobalAveragePool", "LeakyRelu")}
+_SCALES |= {"QLinearSigmoid": [3], "QLinearSoftmax": [1]}
 #: The places of a product's weights, of their zero point, and of its input's zero point.
 _WEIGHTS = {"MatMulInteger": (1, 3, 2)}
 _WEIGHTS |= dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3, 5, 2))
-_PREFIX = "topi_ext.bound"
+
+
+class _Nodes:
+    """New nodes, whose results have names of their own."""
+
+    def __init__(self, prefix: str) -> None:
+        self._onnx, self._prefix = require("onnx", "onnx"), prefix
+        self.nodes: list[Any] = []
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        output = f"topi_ext.{self._prefix}.{len(self.nodes)}"
+        self.nodes.append(self._onnx.helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def number(self, value: float, kind: int) -> str:
+        return self.add("Constant", value=self._onnx.helper.make_tensor("", kind, [], [value]))
+
+    def copy(self, node: Any, place: int, operand: str) -> list[str]:
+        """The outputs of `node` with another operand at `place`."""
+        first = self.add(node.op_type, *node.input, domain=node.domain)
+        copy = self.nodes[-1]
+        copy.input[place] = operand
+        copy.attribute.extend(node.attribute)
+        copy.output.extend(f"{first}.{n}" for n in range(1, len(node.output)))
+        return list(copy.output)
 
 
 def make_unsigned(graph: Any, kinds: Mapping[str, int]) -> None:
     """Move signed weights up by 128. With AVX2, onnxruntime's sums of mixed bytes saturate."""
-    onnx = require("onnx", "onnx")
-    signed = {x.name: x for x in graph.initializer if x.data_type == onnx.TensorProto.INT8}
-    moved: dict[str, np.ndarray] = {}
-    for node in (x for x in graph.node if x.op_type in _WEIGHTS):
-        *places, own = _WEIGHTS[node.op_type]
-        inputs = [*node.input, *[""] * (places[1] + 1 - len(node.input))]
-        if onnx.TensorProto.INT8 in (kinds.get(inputs[0]), kinds.get(inputs[own])):
-            continue
-        if inputs[places[0]] in signed and inputs[places[1]] in (*signed, ""):
-            for place in places:
-                name, inputs[place] = inputs[place], f"topi_ext.unsigned.{inputs[place]}"
-                array = onnx.numpy_helper.to_array(signed[name]) if name else np.int8(0)
-                moved[inputs[place]] = np.asarray(array.view(np.uint8) ^ 128)
-            node.input[:] = inputs
-    graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in moved.items())
+    types, new = require("onnx", "onnx").TensorProto, _Nodes("unsigned")
+
+    def moved(name: str) -> str:
+        if not name:  # A zero point that is left out is 0.
+            return new.number(128, types.UINT8)
+        wide = new.add("Cast", name, to=types.INT32)
+        return new.add("Cast", new.add("Add", wide, new.number(128, types.INT32)), to=types.UINT8)
+
+    for node in graph.node:
+        if node.op_type in _WEIGHTS:
+            weights, zero_point, input_zero_point = _WEIGHTS[node.op_type]
+            node.input.extend([""] * (zero_point + 1 - len(node.input)))
+            signed = {n for n, name in enumerate(node.input) if kinds.get(name) == types.INT8}
+            if signed & {weights, zero_point} and not signed & {0, input_zero_point}:
+                for place in (weights, zero_point):
+                    node.input[place] = moved(node.input[place])
+    graph.node.extend(new.nodes)
 
 
 class Roundings:
-    def __init__(self, model: Any, from_data: Collection[str], kinds: Mapping[str, int]) -> None:
-        """`model` has its nodes in order. `kinds` are the types of its values, where known."""
+    def __init__(
+        self, model: Any, from_data: Collection[str], kinds: Mapping[str, int], error: float
+    ) -> None:
+        """`kinds` are the types of the model's values, where known.
+
+        `error` is how far a float layer may be off, as a share of the range that it is rounded to.
+        """
         self._onnx, self._model, self._kinds = require("onnx", "onnx"), model, kinds
         self._nodes = [x for x in model.graph.node if self._rounds(x) and x.output[0] in from_data]
         #: The values that those nodes give.
         self.names = [name for node in self._nodes for name in node.output]
+        #: For each, the names of what it is when the value before its rounding moves a little.
+        self._variants: dict[str, list[str]] = {name: [] for name in self.names}
+        self._error, self._new = error, _Nodes("nudged")
+        for node, sign in itertools.product(self._nodes, (-1, 1)):
+            for outputs in self._nudged(node, sign):
+                for name, variant in zip(node.output, outputs, strict=True):
+                    self._variants[name].append(variant)
+
+    def _bits(self, name: str) -> int:
+        """Those of a quantized value; 0 for too few, which a model cannot give."""
+        types = self._onnx.TensorProto
+        widths = {types.INT8: 8, types.UINT8: 8, types.INT16: 16, types.UINT16: 16}
+        return widths.get(self._kinds.get(name, types.UINT8), 0)
 
     def _rounds(self, node: Any) -> bool:
-        if node.op_type == "QuantizeLinear":  # A model cannot give integers of fewer bits.
-            types = self._onnx.TensorProto
-            kind = self._kinds.get(node.output[0], types.UINT8)
-            return kind in (types.INT8, types.UINT8, types.INT16, types.UINT16)
-        place = _RESULT_SCALES.get(node.op_type, len(node.input))
-        return node.op_type == "DynamicQuantizeLinear" or any(node.input[place : place + 1])
+        if node.op_type in _SCALES:  # QGemm may have no scale for its result, and give floats.
+            return any(node.input[_SCALES[node.op_type][-1] :])
+        is_quantizer = node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
+        return is_quantizer and self._bits(node.output[0]) > 0
 
     def tapped(self) -> Any:
         """The model whose outputs are `names`."""
@@ -76,19 +114,21 @@ class Roundings:
         return self._with(self._others(), [x.name for x in self._model.graph.output], values)
 
     def bounds(self, values: Mapping[str, np.ndarray]) -> Any:
-        """The same, whose outputs are each of `names` with ties rounded down, and then up."""
-        nodes = [x for sign in (-1, 1) for node in self._nodes for x in self._nudged(node, sign)]
-        outputs = [_bound(name, sign) for name in self.names for sign in (-1, 1)]
-        return self._with([*self._others(), *nodes], outputs, values)
+        """The same, whose outputs are each of `names` with its ties rounded either way."""
+        outputs = [*itertools.chain(*self._variants.values())]
+        return self._with([*self._others(), *self._new.nodes], outputs, values)
 
     def fault(self, values: Mapping[str, np.ndarray], bounds: Sequence[np.ndarray]) -> str | None:
         """The first of `values` that lies outside what the model from `bounds` gave."""
-        for name, *ends in zip(self.names, bounds[::2], bounds[1::2], strict=True):
-            ours, low, high = values[name], np.minimum(*ends), np.maximum(*ends)
+        given = iter(bounds)
+        for name, variants in self._variants.items():
+            ends = [next(given) for _ in variants]
+            ours, low, high = values[name], np.min(ends, 0), np.max(ends, 0)
             if ours.shape != low.shape:
                 return f"{name} has shape {ours.shape}, and should have {low.shape}"
             if ours.dtype.kind == "f":  # A scale that a run decides.
-                low, high = low * (1 - _NEAR_SHARE), high * (1 + _NEAR_SHARE)
+                share = max(_NEAR_SHARE, self._error)
+                low, high = low * (1 - share), high * (1 + share)
             if (wrong := ~((low <= ours) & (ours <= high))).any():
                 at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
                 return (
@@ -113,40 +153,30 @@ class Roundings:
             graph.input.append(helper.make_tensor_value_info(name, kind, [None] * array.ndim))
         return model
 
-    def _nudged(self, node: Any, sign: int) -> list[Any]:
-        """Nodes that give `node`'s outputs for a value that is a little lower, or higher."""
-        helper, outputs = self._onnx.helper, [_bound(name, sign) for name in node.output]
-        nodes: list[Any] = []
-
-        def add(operator: str, *inputs: str, **attributes: Any) -> str:
-            output = f"{outputs[0]}.{len(nodes)}"
-            nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-            return output
-
-        def moved(name: str, by: str, share: float) -> str:
-            kind = self._kinds.get(name, self._onnx.TensorProto.FLOAT)
-            number = add("Constant", value=helper.make_tensor("", kind, [], [sign * share]))
-            return add("Add", name, add("Mul", by, number))
-
-        def by_steps(name: str, scale: str) -> str:
-            return moved(name, add("ReduceMin", scale, keepdims=0), _NEAR)
-
-        inputs, own = list(node.input), outputs
+    def _nudged(self, node: Any, sign: int) -> list[list[str]]:
+        """Lists of `node`'s outputs, for values before the rounding that are a little off."""
+        new, data = self._new, node.input[0]
+        if node.op_type in _SCALES:
+            scales = ((place, node.input[place]) for place in _SCALES[node.op_type])
+            share = sign * _NEAR_SHARE
+            return [new.copy(node, place, self._moved(x, x, share)) for place, x in scales]
+        steps = sign * max(_NEAR, self._error * 2 ** self._bits(node.output[0]))
         if node.op_type == "QuantizeLinear":
-            inputs[0] = by_steps(*inputs[:2])
-        elif node.op_type == "DynamicQuantizeLinear":
-            # The bytes are those of our scale and zero point, which are judged apart.
-            operands = by_steps(inputs[0], node.output[1]), *node.output[1:]
-            nodes.append(helper.make_node("QuantizeLinear", operands, outputs[:1]))
-            inputs[0] = moved(inputs[0], add("Abs", inputs[0]), _NEAR_SHARE)
-            own = [f"{outputs[0]}.unused", *outputs[1:]]
-        else:
-            place = _RESULT_SCALES[node.op_type]
-            inputs[place] = moved(inputs[place], inputs[place], _NEAR_SHARE)
-        copy = helper.make_node(node.op_type, inputs, own, domain=node.domain)
-        copy.attribute.extend(node.attribute)
-        return [*nodes, copy]
+            return [new.copy(node, 0, self._moved(data, self._each_scale(node), steps))]
+        # The bytes are those of our scale and zero point, which are judged apart.
+        _, scale, zero_point = node.output
+        whole = new.add("QuantizeLinear", self._moved(data, scale, steps), scale, zero_point)
+        share = sign * max(_NEAR_SHARE, self._error)
+        _, *settings = new.copy(node, 0, self._moved(data, new.add("Abs", data), share))
+        return [[whole, *settings]]
 
+    def _moved(self, name: str, by: str, times: float) -> str:
+        new, kind = self._new, self._kinds.get(name, self._onnx.TensorProto.FLOAT)
+        return new.add("Add", name, new.add("Mul", by, new.number(times, kind)))
 
-def _bound(name: str, sign: int) -> str:
-    return f"{_PREFIX}.{sign}.{name}"
+    def _each_scale(self, node: Any) -> str:
+        """That of each element, which is what a step of 1 stands for."""
+        new, one = self._new, self._onnx.numpy_helper.from_array(np.ones(1, np.uint8))
+        ones = new.add("ConstantOfShape", new.add("Shape", node.input[0]), value=one)
+        along = {x.name: x.i for x in node.attribute if x.name in ("axis", "block_size")}
+        return new.add("DequantizeLinear", ones, node.input[1], domain=node.domain, **along)

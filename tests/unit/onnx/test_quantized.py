@@ -128,6 +128,25 @@ def test_a_wrong_node_of_microsofts_is_refused(node, cause):
         from_onnx(model("uint8[1,2,2,2] x", f"y = com.microsoft.{node}", **constants))
 
 
+PAIRS = {"a": np.uint8(np.indices((256, 256))[0]), "b": np.uint8(np.indices((256, 256))[1])}
+
+
+@pytest.mark.parametrize(
+    ("body", "scales"),
+    [
+        ("y = com.microsoft.QLinearAdd(a, s, z, b, t, z, u, z)", (0.11, 0.13, 0.02)),
+        ("y = com.microsoft.QLinearSoftmax<axis=1, opset=13>(b, s, z, t, z)", (0.5, 1 / 255.7, 1)),
+        ("w = Cast<to=3>(b) y = MatMulInteger(a, w)", (1, 1, 1)),
+    ],
+    ids=["terms that cancel", "a scale that is floored", "sums that saturate in onnxruntime"],
+)
+def test_the_check_passes(body, scales):
+    constants = dict(zip("stu", map(np.float32, scales), strict=True))
+    proto = model("uint8[256,256] a, uint8[256,256] b", body, z=np.uint8(100), **constants)
+    proto.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    agrees(proto, PAIRS)
+
+
 class TestTheCheck:
     """The judge is shown a compiled model that rounds otherwise."""
 

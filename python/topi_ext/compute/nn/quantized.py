@@ -28,7 +28,10 @@ def lookup(table: te.Tensor, byte: Expr) -> Expr:
 
 
 def unfused(product: Expr) -> Expr:
-    """A product that is rounded before anything is added to it, with or without FMA."""
+    """A product that is rounded before anything is added to it, with or without FMA.
+
+    No compiler fuses across a minimum. An infinity becomes the largest float.
+    """
     return tirx.Min(real(float(np.finfo(np.float32).max)), product)
 
 

@@ -27,12 +27,12 @@ class Narrow:
     def __call__(self, graph: Graph, call: ir.Expr) -> ir.Expr | None:
         if not has_kernel(call) or {dtype(x) for x in (call, *call.args)} != {"float32"}:
             return None
-        weights, shape = call.args[1], sizes(call.args[1])
+        shape = sizes(call.args[1])
         channels = shape[-2:] if operator_name(call) == "matmul" else shape[:2]
         if min(size or math.inf for size in channels) < _FEWEST_CHANNELS:
             return None
         # Weights that nobody trained count or pick, as in arithmetic on boxes.
-        if graph.is_constant(weights) and not looks_trained(graph.array(weights)):
+        if not all(looks_trained(graph.array(x)) for x in call.args if graph.is_constant(x)):
             return None
         operands = [self._narrow(graph, x) for x in call.args]
         return graph.emit_as_is(with_attributes(call, operands, out_dtype="float32"))

@@ -142,7 +142,10 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
 
 
 def _first_rounding(value: Expr, total: Expr) -> tuple[Expr, Expr] | None:
-    """Where an epilogue rounds to bytes and goes on: those in int32, and the rest from `total`."""
+    """An epilogue, cut after its first rounding to bytes if it goes on to compute with them.
+
+    The first part gives those bytes as int32. The second reads them from `total`'s place.
+    """
     for step in ir.collect(value, tirx.Cast) if total.ty.dtype == "int32" else ():
         is_widened = step.ty.dtype == "int32" and str(step.value.ty.dtype) in BYTES
         if is_widened and ir.mentions(step, total.source):

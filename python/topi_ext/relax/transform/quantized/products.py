@@ -53,8 +53,8 @@ class Products:
     def __init__(self, offered: Sequence[Arithmetic]) -> None:
         self._offered = [(x.lhs, x.rhs) for x in offered]
         #: The type of an lhs for the product of four bytes, if there is one, and for any other.
-        self._bytes = next((x.lhs for x in offered if x.lhs in quantized.BYTES), None)
-        self._wide = "int16" if ("int16", "int16") in self._offered else "int32"
+        self._byte_type = next((x.lhs for x in offered if x.lhs in quantized.BYTES), None)
+        self._wide_type = "int16" if ("int16", "int16") in self._offered else "int32"
         #: For the sums of each product, the axis of its outputs and what can still be added.
         self._room: dict[ir.Expr, tuple[int, int]] = {}
 
@@ -99,14 +99,14 @@ class Products:
         name = operator_name(call)
         groups = int(call.attrs.groups) if name == "nn.conv2d" else 1
         is_depthwise = groups > 1 and sizes(call.args[1])[:2] == [groups, 1]
-        wide = "int32" if is_depthwise else self._wide
+        wide = "int32" if is_depthwise else self._wide_type
         weights = _less_zero_point(graph, rhs, wide)
         narrow = graph.array(weights).astype(np.int8) if graph.is_array(weights) else None
         if narrow is not None and not is_depthwise and np.array_equal(narrow, graph.array(weights)):
             is_plain_lhs = dtype_of(lhs.data) in quantized.BYTES and not rank_of(lhs.zero_point)
             # The outputs of a transposed convolution do not all have the same taps.
-            if self._bytes and is_plain_lhs and name != "nn.conv2d_transpose":
-                return _of_bytes(graph, call, lhs, narrow, self._bytes)
+            if self._byte_type and is_plain_lhs and name != "nn.conv2d_transpose":
+                return _of_bytes(graph, call, lhs, narrow, self._byte_type)
             weights = constant(narrow) if (wide, "int8") in self._offered else weights
         operands = _less_zero_point(graph, lhs, wide), weights
         return graph.emit_as_is(with_attributes(call, operands, out_dtype="int32"))

@@ -78,6 +78,9 @@ def _in_floats(
     inner = dataclasses.replace(node, kind=kind, values=[*before, *floats], opset=opset)
     value = OPERATORS[kind].read(inner)
     scale, zero_point = (single(node, x) for x in result)
+    if kind == "Softmax":  # onnxruntime gives 1 a whole number of steps.
+        steps = apply(graph, "floor", apply(graph, "divide", 1, scale))
+        scale = apply(graph, "divide", 1, steps)
     return quantization.quantize(graph, value, scale, zero_point, dtypes[0])
 
 
