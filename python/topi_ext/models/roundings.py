@@ -93,17 +93,18 @@ class Roundings:
                 for name, variant in zip(node.output, outputs, strict=True):
                     self._variants[name].append(variant)
 
-    def _bits(self, name: str) -> int:
-        """Those of a quantized value; 0 for too few, which a model cannot give."""
+    def _bits(self, node: Any) -> int:
+        """Those of a quantizer's result; 0 for too few, which a model cannot give."""
         types = self._onnx.TensorProto
         widths = {types.INT8: 8, types.UINT8: 8, types.INT16: 16, types.UINT16: 16}
-        return widths.get(self._kinds.get(name, types.UINT8), 0)
+        stated = (self._kinds[x] for x in (node.output[0], *node.input[2:]) if x in self._kinds)
+        return widths.get(next(stated, types.UINT8), 0)
 
     def _rounds(self, node: Any) -> bool:
         if node.op_type in _SCALES:  # QGemm may have no scale for its result, and give floats.
             return any(node.input[_SCALES[node.op_type][-1] :])
         is_quantizer = node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
-        return is_quantizer and self._bits(node.output[0]) > 0
+        return is_quantizer and self._bits(node) > 0
 
     def tapped(self) -> Any:
         """The model whose outputs are `names`."""
@@ -160,7 +161,7 @@ class Roundings:
             scales = ((place, node.input[place]) for place in _SCALES[node.op_type])
             share = sign * _NEAR_SHARE
             return [new.copy(node, place, self._moved(x, x, share)) for place, x in scales]
-        steps = sign * max(_NEAR, self._error * 2 ** self._bits(node.output[0]))
+        steps = sign * max(_NEAR, self._error * 2 ** self._bits(node))
         if node.op_type == "QuantizeLinear":
             return [new.copy(node, 0, self._moved(data, self._each_scale(node), steps))]
         # The bytes are those of our scale and zero point, which are judged apart.
