@@ -34,8 +34,12 @@ def ceil_div(count: Expr, size: Expr) -> Expr:
     return tirx.truncdiv(as_index(count) + (size - 1), as_index(size))
 
 
-def unravel(number: Expr, shape: Sequence[Expr]) -> list[Expr]:
-    """The place of element `number`, which is not negative, in a row-major array."""
+def unravel(number: Expr, shape: Sequence[Expr], *, bounded: bool = False) -> list[Expr]:
+    """The place of element `number`, which is not negative, in a row-major array.
+
+    `bounded` says that TVM knows its range. It then simplifies floors, and makes shifts of them.
+    """
+    divide, rest = (tirx.floordiv, tirx.floormod) if bounded else (tirx.truncdiv, tirx.truncmod)
     place: list[Expr] = []
     for axis in reversed(range(len(shape))):
         size = as_index(shape[axis])
@@ -44,8 +48,8 @@ def unravel(number: Expr, shape: Sequence[Expr]) -> list[Expr]:
         elif all(constant(outer) == 1 for outer in shape[:axis]):
             place.append(number)
         else:
-            place.append(tirx.truncmod(number, size))
-            number = tirx.truncdiv(number, size)
+            place.append(rest(number, size))
+            number = divide(number, size)
     return place[::-1]
 
 

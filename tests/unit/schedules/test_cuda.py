@@ -54,8 +54,8 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(
             "fixed", NESTS + REGION_VARIANTS if every else NESTS[::5], ids=describe
         )
-    if "sanitized_names" in metafunc.fixturenames:
-        metafunc.parametrize("sanitized_names", ["EVERY_PATTERN", "EVERY_OPERATOR"][: 1 + every])
+    if "sanitized_group" in metafunc.fixturenames:
+        metafunc.parametrize("sanitized_group", range(len(SANITIZED) if every else 1))
 
 
 def check(operator, arrays, target=on_emulated_cuda):
@@ -240,6 +240,8 @@ REGION_VARIANTS = [v for v in variants() if v.pattern == "pooling"][::7]
 EVERY_PATTERN = [*NESTS[1:5], *BACKWARD, *OPERATORS["batched_nms"].variants()]
 EVERY_OPERATOR = [*NESTS, *REGION_VARIANTS, *[v for v in variants() if v.pattern != "pooling"][::3]]
 EVERY_OPERATOR += [v for v in variants() if v.pattern == "nms" and v not in EVERY_OPERATOR]
+#: In groups that each fit a process's time limit.
+SANITIZED = [EVERY_PATTERN, *(EVERY_OPERATOR[n::6] for n in range(6))]
 
 
 def hostile_boxes():
@@ -249,11 +251,11 @@ def hostile_boxes():
     return rows.astype("float32")
 
 
-def pool_hostile_boxes(name):
+def pool_hostile_boxes(group):
     def build(operator, specs):
         return build_emulated(cuda_func(operator, specs), CUDA, sanitize=True)
 
-    for operator in globals()[name]:
+    for operator in SANITIZED[group]:
         print(operator, flush=True)
         arrays = example_arrays(operator, 4)
         if operator.pattern == "pooling":
@@ -269,6 +271,6 @@ def pool_hostile_boxes(name):
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_hostile_boxes_under_the_address_sanitizer(sanitized_names):
-    outcome = run_sanitized(pool_hostile_boxes, sanitized_names)
+def test_hostile_boxes_under_the_address_sanitizer(sanitized_group):
+    outcome = run_sanitized(pool_hostile_boxes, sanitized_group)
     assert outcome.clean, outcome.output

@@ -90,7 +90,7 @@ def in_waves(
                 program.when(thread >= first),
                 strided(program, "iteration", count, thread - first, threads) as entry,
             ):
-                yield stage, unravel(entry, shapes[stage])
+                yield stage, unravel(entry, shapes[stage], bounded=True)
             first += ceil_div(count, WARP) * WARP
         block.barrier()
 
