@@ -258,7 +258,9 @@ def pool_hostile_boxes(group):
     for operator in SANITIZED[group]:
         print(operator, flush=True)
         arrays = example_arrays(operator, 4)
-        if operator.pattern == "pooling":
+        if operator.name == "crop_and_resize":
+            arrays[1:] = hostile_boxes()[:, 1:].copy(), np.resize(arrays[2], 150)
+        elif operator.pattern == "pooling":
             arrays[-1] = hostile_boxes()
         elif operator.pattern == "pooling_backward":
             arrays[0] = np.resize(arrays[0], (150, *arrays[0].shape[1:]))
