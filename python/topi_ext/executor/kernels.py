@@ -8,7 +8,7 @@ from tvm import ir, tirx
 from tvm.target import Target
 
 from topi_ext.compute.program import Program
-from topi_ext.schedules.lowering.addresses import pointer
+from topi_ext.schedules.lowering.addresses import at_any_address, pointer
 from topi_ext.schedules.lowering.ir import is_buffer
 
 STATUS = ir.PrimType("int32")
@@ -25,6 +25,7 @@ def unstated_sizes(func: tirx.PrimFunc) -> list[ir.Var]:
 def by_pointer(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """It takes an address for each buffer, and after its other parameters `unstated_sizes`."""
     program, params = Program(), []
+    func = at_any_address(func)  # A model reads its inputs in place.
     for param in func.params:
         params.append(pointer(f"{param.name}_address", param.dtype) if is_buffer(param) else param)
         if is_buffer(param):

@@ -161,7 +161,7 @@ def stages(target: Target, winograd: bool = True, precision: str | None = None) 
         tidy,
         rewrite_pass(fold_constants, "FoldKernels"),
         tidy,
-        FuseLayers(),
+        FuseLayers(chains=target.kind.name == "llvm"),
     ]
     plan, allocate, *rest = stock.finalize_passes(target)
     finish = [

@@ -12,7 +12,7 @@ import tvm
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr
-from topi_ext.core.roles import Facts
+from topi_ext.core.roles import Facts, Role
 from topi_ext.core.spec import Spec, as_index
 from topi_ext.schedules.lowering import ir
 
@@ -35,6 +35,12 @@ class Formula:
     #: "sum", "prod", "max", "min" or "other", and its function of the total so far and a term.
     reducer: str = "sum"
     combine: Callable[[Expr, Expr], Expr] = tirx.Add
+
+    @staticmethod
+    def copy(buffer: Any) -> Formula:
+        """The formula that reads a buffer as it is."""
+        axes = [tirx.Var("i", "int64") for _ in buffer.shape]
+        return Formula(buffer, axes, tirx.BufferLoad(buffer, axes), Facts())
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -131,9 +137,18 @@ def inlined(stages: Sequence[Formula], kept: Collection[Any]) -> list[Formula]:
         # A value that is broadcast, like a squeeze-and-excite gate, would be computed many times.
         repeated = any(other.work > stage.work for other in readers)
         repeated |= any(other.steps for other in readers) and len(readers) > 1
-        if stage.moved is not None or not repeated:
+        if stage.moved is not None or stage.facts.role == Role.CONVERTED or not repeated:
             stages = [other.inlining([stage]) for other in stages if other is not stage]
     return stages
+
+
+def expanded(stage: Formula, stages: Sequence[Formula]) -> Formula:
+    """`stage` in terms of tensors and of reductions alone. A reduction stands as a copy of itself."""
+    if stage.steps:
+        return Formula.copy(stage.buffer)
+    for other in reversed(stages):
+        stage = stage if other.steps else stage.inlining([other])
+    return stage
 
 
 def volume(sizes: Iterable[Expr]) -> int:

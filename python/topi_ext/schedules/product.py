@@ -6,11 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tvm import tirx
+
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.nn.matmul import Arithmetic, terms_of
 from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.formula import Formula
+from topi_ext.schedules.formula import Formula, expanded
 from topi_ext.schedules.lowering import ir
 
 
@@ -19,28 +21,20 @@ class Product(NamedTuple):
     lhs: Formula
     #: (*batch, *rows, columns)
     sums: Formula
-    #: It reads `sums` in place, or is `sums` itself.
+    #: It reads `sums` in place. With no epilogue it is a copy, to the same buffer.
     out: Formula
 
     @staticmethod
     def of(stages: Sequence[Formula]) -> Product | None:
         """The product, if that is what a layer's stages are."""
-        named = {stage.facts.role: stage for stage in stages if stage.facts.role}
-        plain = [stage for stage in stages if not stage.facts.role]
-        if sum(stage.facts.role == Role.PRODUCT for stage in stages) != 1 or Role.PANELS in named:
+        named = {stage.facts.role: stage for stage in stages}
+        heads = [stage for stage in stages if stage.steps]
+        if [head.facts.role for head in heads] != [Role.PRODUCT] or Role.PANELS in named:
             return None
-        if any(stage.steps for stage in plain):
+        (sums,), out = heads, expanded(stages[-1], stages)
+        if not out.reads_in_place(sums.buffer):
             return None
-
-        def with_plain_stages(stage: Formula) -> Formula:
-            for other in reversed(plain):
-                stage = stage.inlining([other])
-            return stage
-
-        sums, out = named[Role.PRODUCT], with_plain_stages(stages[-1])
-        if out is not sums and not out.reads_in_place(sums.buffer):
-            return None
-        return Product(with_plain_stages(named[Role.LHS]), sums, out)
+        return Product(expanded(named[Role.LHS], stages), sums, out)
 
     @property
     def batch(self) -> list[Expr]:
@@ -74,9 +68,10 @@ class Product(NamedTuple):
 
     def epilogue(self, index: Sequence[Expr], total: Expr) -> Expr:
         """The output's element at `index`, from its sum."""
-        if self.out is self.sums:
-            return total
         return ir.redirect(self.out.at(index), {self.sums.buffer: lambda _: total})
+
+    def store(self, index: Sequence[Expr], total: Expr) -> tirx.BufferStore:
+        return tirx.BufferStore(self.out.buffer, self.epilogue(index, total), index)
 
 
 def _sizes(stage: Formula) -> list[Expr]:

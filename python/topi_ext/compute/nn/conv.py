@@ -8,6 +8,7 @@ from tvm import te, tirx
 from topi_ext.compute.arithmetic import Expr
 from topi_ext.compute.nn.indexing import compute
 from topi_ext.compute.nn.matmul import factor, product
+from topi_ext.compute.nn.winograd import FORMS
 from topi_ext.core.spec import as_index
 
 
@@ -56,9 +57,11 @@ def conv2d(
     def lhs(*index: Expr) -> Expr:
         return window.read(data, index[:3], index[3:5], index[5])
 
-    winograd &= (window.kernel, window.strides, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    stride = window.strides[0]
+    winograd &= (window.kernel, window.strides, window.dilation) == ((3, 3), (stride,) * 2, (1, 1))
+    facts = {"winograd": True, "stride": stride} if winograd and stride in FORMS else {}
     depth = (*window.kernel, data.shape[3])
-    return product(lhs, shape[:3], depth, panels, shape[3], winograd=winograd)
+    return product(lhs, shape[:3], depth, panels, shape[3], **facts)
 
 
 def grouped_conv2d(

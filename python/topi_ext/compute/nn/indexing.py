@@ -6,6 +6,7 @@ from typing import Any
 from tvm import te, tirx
 
 from topi_ext.compute.arithmetic import Expr, clamp_index
+from topi_ext.core.roles import Role, stage
 from topi_ext.core.spec import as_index
 
 
@@ -128,3 +129,12 @@ def gather_nd(data: te.Tensor, indices: te.Tensor, batch: int) -> te.Tensor:
         return data(*row[:batch], *place, *index[len(rows) :])
 
     return compute([*rows, *list(data.shape)[batch + int(depth) :]], element, "gather_nd")
+
+
+def pick_channels(data: te.Tensor, table: te.Tensor, picks: Sequence[int]) -> te.Tensor:
+    """Of a channels-last map. `table` holds `picks`."""
+
+    def element(*index: Expr) -> Expr:
+        return data(*index[:-1], clamp_index(table(index[-1]), data.shape[-1]))
+
+    return stage(Role.PICKED, [*list(data.shape)[:-1], len(picks)], element, picks=list(picks))

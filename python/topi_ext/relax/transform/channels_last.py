@@ -10,14 +10,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import ir, relax, te, tirx
 
 from topi_ext.compute.nn.elementwise import OPERATORS
+from topi_ext.compute.nn.indexing import pick_channels
 from topi_ext.compute.nn.matmul import Arithmetic
 from topi_ext.core.roles import Role
 from topi_ext.relax.emit import emit
-from topi_ext.relax.kernels import constant
+from topi_ext.relax.kernels import constant, emit_kernel
 from topi_ext.relax.transform.products import arithmetic_of
 from topi_ext.relax.transform.rewrite import (
     Graph,
@@ -27,6 +29,7 @@ from topi_ext.relax.transform.rewrite import (
     rewrite_pass,
     with_attributes,
 )
+from topi_ext.relax.transform.shuffles import Shuffle, shuffle_of
 from topi_ext.runtime.contract import in_nhwc
 from topi_ext.schedules.formula import Formula, volume
 from topi_ext.schedules.lowering.ir import simplify
@@ -100,6 +103,8 @@ def _move(graph: Graph, name: str, call: ir.Call) -> ir.Expr | None:
         # Its kernel is channels-last inside, and fusion cancels the transposes.
         return relax.op.permute_dims(graph.emit_as_is(call), _TO_LAST)
 
+    if shuffle := shuffle_of(graph, call, functools.partial(_is_transposed, graph)):
+        return _picked(graph, shuffle)
     if name == "call_tir":
         return _kernel_last(graph, call)
 
@@ -121,6 +126,14 @@ def _move(graph: Graph, name: str, call: ir.Call) -> ir.Expr | None:
     if name == "image.resize2d" and attrs.layout == "NCHW":
         return _with(call, _last(graph, inputs[0]), layout="NHWC")
     return None
+
+
+def _picked(graph: Graph, shuffle: Shuffle) -> ir.Expr:
+    source, picks = _last(graph, shuffle.source), shuffle.picks
+    if picks == list(range(int(source.ty.shape[3]))):
+        return source
+    declare = functools.partial(pick_channels, picks=picks)
+    return emit_kernel(graph.builder, "shuffle", declare, [source, constant(np.int32(picks))])
 
 
 def _with(call: ir.Call, data: ir.Expr, **changes: str) -> ir.Call:

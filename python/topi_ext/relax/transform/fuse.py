@@ -18,6 +18,8 @@ from tvm import ir, relax, te, tirx
 from topi_ext.core.roles import Role
 from topi_ext.relax.kernels import as_buffer, bound_stages, is_fusible, kernel_call
 from topi_ext.relax.transform.rewrite import kernel_name, operator_name
+from topi_ext.schedules.cpu.banding import is_worth_chaining
+from topi_ext.schedules.cpu.chain import layers_of
 from topi_ext.schedules.formula import Formula, is_contiguous, volume
 from topi_ext.schedules.lowering.ir import collect, constant
 from topi_ext.schedules.stage import formulas
@@ -62,7 +64,9 @@ class _Layer:
         self.changed = True
 
 
-def FuseLayers() -> tvm.transform.Pass:
+def FuseLayers(chains: bool) -> tvm.transform.Pass:
+    """`chains` lets several convolutions and pools share a kernel, which a CPU runs by bands."""
+
     def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
         builder, parsed = relax.BlockBuilder(mod), {}
         for name, func in mod.functions_items():
@@ -70,7 +74,7 @@ def FuseLayers() -> tvm.transform.Pass:
                 parsed[name] = func, formulas(func)
         for name, func in mod.functions_items():
             if isinstance(func, relax.Function):
-                fuse = (relax.DataflowBlock, lambda block: _Block(builder, parsed, block).fused())
+                fuse = (relax.DataflowBlock, lambda block: _Block(builder, parsed, block).fused(chains))
                 builder.update_func(name, tvm_ffi.structural_map(func, fuse))
         return relax.transform.DeadCodeElimination()(builder.get())
 
@@ -95,12 +99,14 @@ class _Block:
             used += [] if isinstance(binding.var, relax.DataflowVar) else [binding.var]
             self._pinned |= {self._buffers[var] for var in used if var in self._buffers}
 
-    def fused(self) -> relax.DataflowBlock:
+    def fused(self, chains: bool) -> relax.DataflowBlock:
         self._inline_views()
         for layer in [layer for layer in self._layers.values() if layer.reduces]:
             self._take_epilogue(layer)
         for layer in reversed(list(self._layers.values())):
             self._join_reader(layer)
+        for layer in list(self._layers.values()) if chains else ():
+            self._chain(layer)
         tensors = {buffer: tensor for tensor, buffer in self._buffers.items()}
         bindings = []
         for binding in self._bindings:
@@ -135,11 +141,17 @@ class _Block:
     def _inline_views(self) -> None:
         views: dict[Any, Formula] = {}
         for layer in self._layers.values():
+            kept: list[Formula] = []
             for place, stage in enumerate(layer.stages):
                 found = [views[buffer] for buffer in stage.sources if buffer in views]
                 found = [view for view in found if _may_read_through(layer, stage, view)]
+                if found and _has_window(stage):
+                    # A schedule reads the window from plain indices, so each view stays a stage.
+                    own, found = zip(*map(_as_stage, found), strict=True)
+                    kept += own
                 if found:
                     layer.stages[place], layer.changed = stage.inlining(found), True
+            layer.stages[:0] = kept
             if layer.is_view:
                 views[layer.out.buffer] = layer.out
         self._readers: dict[Any, set[_Layer]] = collections.defaultdict(set)
@@ -191,6 +203,15 @@ class _Block:
         if all(_is_elementwise(stage, [buffer]) for stage in reading):
             self._merge(layer, reader)
 
+    def _chain(self, layer: _Layer) -> None:
+        buffer = layer.out.buffer
+        if not layer.reduces or buffer in self._pinned or len(self._readers[buffer]) != 1:
+            return
+        (reader,) = self._readers[buffer]
+        layers = reader.reduces and layers_of(layer.stages + reader.stages)
+        if layers and is_worth_chaining(layers):
+            self._merge(layer, reader)
+
     def _call(self, layer: _Layer, tensors: dict[Any, ir.Expr]) -> ir.Expr:
         def declare(*inputs: te.Tensor) -> te.Tensor:
             declared = dict(zip(layer.sources, inputs, strict=True))
@@ -198,9 +219,23 @@ class _Block:
                 declared[stage.buffer] = stage.declare(declared)
             return declared[layer.out.buffer]
 
-        name = "_".join(["fused"] * (len(layer.names) > 1) + layer.names[:6])
+        name = "_".join(["fused"] * (len(layer.names) > 1) + layer.names[:_MOST_JOINED])
         arguments = [tensors[buffer] for buffer in layer.sources]
         return self._builder.normalize(kernel_call(self._builder, name, declare, arguments))
+
+
+def _has_window(stage: Formula) -> bool:
+    """Whether it is the im2col matrix of several taps, or reduces a window of a map."""
+    if stage.facts.role == Role.LHS:
+        return len(stage.shape) == 6 and volume(stage.shape[3:5]) > 1
+    return len(stage.shape) == 4 and len(stage.steps) == 2
+
+
+def _as_stage(view: Formula) -> tuple[Formula, Formula]:
+    """The view with a buffer of its own, and the formula that reads it from there."""
+    buffer = tirx.decl_buffer(view.buffer.shape, view.dtype, "view")
+    reader = dataclasses.replace(Formula.copy(buffer), buffer=view.buffer)
+    return dataclasses.replace(view, buffer=buffer), reader
 
 
 def _copies(run: list[_Layer]) -> int:
@@ -220,6 +255,8 @@ def _may_read_through(layer: _Layer, stage: Formula, view: Formula) -> bool:
     """A kernel that reads an element many times is better served by a copy than by a gather."""
     if stage.facts.role == Role.PRODUCT:
         return False
+    if stage.facts.role == Role.PICKED:
+        return view.moved is not None and all(is_contiguous(x, view.axes[-1]) for x in view.loads)
     if not layer.reduces or not view.axes:
         return len(stage.loads) * len(view.loads) <= _MOST_TERMS // 4
     if volume(view.shape[-1:]) < _FEW_CHANNELS and stage.facts.role:

@@ -83,6 +83,12 @@ OWN void* own_take(struct own_heap* heap, uint64_t bytes) {
   return (char*)block + OWN_ALIGNMENT;
 }
 
+OWN int own_holds(const struct own_heap* heap, const void* data) {
+  for (const struct own_block* block = heap->used; block; block = block->next)
+    if ((uintptr_t)data - (uintptr_t)block < OWN_ALIGNMENT + block->bytes) return 1;
+  return 0;
+}
+
 OWN void own_retain(void* data) { own_block_of(data)->references++; }
 
 OWN void own_release(struct own_heap* heap, void* data) {

@@ -64,30 +64,50 @@ static int own_check_input(const struct own_tensor* inputs, int64_t n) {
                   own_shape_text(given, input->rank, input->shape, NULL));
 }
 
-/* The copy is aligned, and outlives the last run's outputs, which may be this run's inputs. */
-static int own_copy_input(struct own_model* model, int64_t n) {
+static int own_copy(struct own_tensor* tensor, int64_t item_bytes) {
+  const void* given = tensor->data;
+  uint64_t bytes;
+  if (own_tensor_bytes(tensor, item_bytes, &bytes) || own_reserve(tensor, item_bytes)) return -1;
+  if (bytes) memcpy(tensor->data, given, bytes);
+  return 0;
+}
+
+/* An input is read in place, unless it is misaligned or is an output of the last run. */
+static int own_take_input(struct own_model* model, int64_t n, int* copies) {
   const struct own_port* port = own_description.ports + n;
   struct own_tensor* input = model->tensors + n;
-  const void* given = input->data;
   uint64_t bytes;
   if (own_check_input(model->tensors, n) || own_tensor_bytes(input, port->item_bytes, &bytes))
     return -1;
-  if (bytes && !given) return OWN_FAIL(OWN_BAD_ARGUMENT, "the data of %s is NULL", port->name);
-  if (own_reserve(input, port->item_bytes)) return -1;
-  if (bytes) memcpy(input->data, given, bytes);
+  if (bytes && !input->data) return OWN_FAIL(OWN_BAD_ARGUMENT, "the data of %s is NULL", port->name);
+  input->block = NULL;
+  int is_aligned = (uintptr_t)input->data % port->item_bytes == 0;
+  if (bytes && is_aligned && !own_holds(&model->caller.heap, input->data)) return 0;
+  ++*copies;
+  return own_copy(input, port->item_bytes);
+}
+
+/* An output that is an input passed on must outlive the caller's memory. */
+static int own_keep_output(struct own_model* model, int64_t n) {
+  struct own_tensor* output = model->tensors + n;
+  for (int64_t input = 0; input < own_description.inputs; input++)
+    if (output->data == model->tensors[input].data && !output->block)
+      return own_copy(output, own_description.ports[n].item_bytes);
   return 0;
 }
 
 int own_run_model(struct own_model* model) {
   struct own_heap* heap = &model->caller.heap;
-  int failed = 0;
+  int64_t inputs = own_description.inputs, ports = inputs + own_description.outputs;
+  int failed = 0, copies = 0;
   own_enter(&model->caller);
-  for (int64_t n = 0; n < own_description.inputs && !failed; n++) failed = own_copy_input(model, n);
+  for (int64_t n = 0; n < inputs && !failed; n++) failed = own_take_input(model, n, &copies);
   if (!failed) {
-    own_release_all(heap, (int)own_description.inputs);
+    own_release_all(heap, copies);
     void* arena = own_take(heap, own_description.arena_bytes);
     failed = !arena || own_host(arena, model->weights, model->tensors);
   }
+  for (int64_t n = inputs; n < ports && !failed; n++) failed = own_keep_output(model, n);
   if (failed) own_release_all(heap, 0);
   own_trim(heap);
   own_leave(&model->caller);

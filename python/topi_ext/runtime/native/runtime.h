@@ -68,6 +68,8 @@ struct own_heap {
 
 /* NULL, with an error, if there is no room. The block has one reference. */
 OWN void* own_take(struct own_heap* heap, uint64_t bytes);
+/* Whether an address lies in a block that is in use. */
+OWN int own_holds(const struct own_heap*, const void* data);
 OWN void own_retain(void* data);
 OWN void own_release(struct own_heap* heap, void* data);
 /* Releases every block but the `kept` newest, whatever references it has. */

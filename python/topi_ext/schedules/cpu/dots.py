@@ -83,7 +83,13 @@ def arithmetics(target: Target) -> list[Arithmetic]:
 def step_for(arithmetic: Arithmetic, target: Target) -> Step:
     widened = arithmetic._replace(rhs="int16") if arithmetic.lhs == "int16" else arithmetic
     instruction = _instructions(target).get(widened)
-    return functools.partial(_by_instruction, instruction) if instruction else widening_step
+    return _step(instruction) if instruction else widening_step
+
+
+@functools.cache
+def _step(instruction: _Instruction) -> Step:
+    """One object for each, so that tiles can be compared."""
+    return functools.partial(_by_instruction, instruction)
 
 
 def with_definitions(body: tirx.Stmt, arithmetic: Arithmetic, target: Target) -> tirx.Stmt:

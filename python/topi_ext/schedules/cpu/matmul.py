@@ -5,12 +5,14 @@ and takes the terms of its sums a chunk at a time:
 
 1. Packing copies the chunk of the block's rows of the lhs, which is where im2col, padding, concats
    and transposes are resolved. An lhs that lies in rows already is read in place.
-2. `tile.multiply` adds the chunk to the block, a register tile at a time.
+2. `tile.multiplied` adds the chunk to the block, a register tile at a time.
 3. After the last chunk, the epilogue applies the bias and the activation, and stores the block.
+   A short epilogue of a sum with one chunk takes each tile straight from the registers.
 """
 
 import dataclasses
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -18,16 +20,16 @@ from tvm import te, tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr, ceil_div, constant
-from topi_ext.compute.nn.indexing import ravel
+from topi_ext.compute.nn.indexing import ravel, replaced
 from topi_ext.compute.nn.matmul import PANEL
-from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
-from topi_ext.schedules.cpu import dots, machine
-from topi_ext.schedules.cpu.tile import Dot, Operands, Tile, multiply
+from topi_ext.schedules.cpu import dots
+from topi_ext.schedules.cpu.epilogue import Epilogue, is_short
+from topi_ext.schedules.cpu.tile import Operands, Tile, multiplied
 from topi_ext.schedules.cpu.tiling import Config, Tiling, fit, odd_lines, span
 from topi_ext.schedules.cpu.vectors import store_along
-from topi_ext.schedules.formula import volume
+from topi_ext.schedules.formula import Formula, volume
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.product import Product
 
@@ -65,10 +67,8 @@ class _Chunks(NamedTuple):
 
 
 def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
-    program, lanes = Program(), machine.vector_lanes(target, "float32")
-    arithmetic = product.arithmetic
-    dot = Dot(product.sums.dtype, arithmetic.terms, dots.step_for(arithmetic, target))
-    tile = Tile(tiles.tile_rows, tiles.tile_columns, lanes, dot)
+    program, tile = Program(), Tile.of(product, target, tiles.tile_rows, tiles.tile_columns)
+    arithmetic, lanes, dot = product.arithmetic, tile.lanes, tile.dot
     chunks, channels = _Chunks.of(product.depth, tiles.depth), product.depth[-1]
     chunk_counts = [*chunks.outer_taps, ceil_div(channels, chunks.length)]
     has_chunks = any(constant(count) != 1 for count in chunk_counts)
@@ -78,6 +78,13 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
     has_spare_rows = row_count is None or row_count % tile.rows != 0
     packed_stride = odd_lines(taps_in_chunk * chunks.length, arithmetic.lhs)
     block_stride = odd_lines(tiles.columns)
+    in_registers = (
+        not has_chunks
+        and is_short(product.out)
+        and _is_flat(product, product.out)
+        and (constant(product.columns) or 1) % tile.columns == 0
+        and volume(product.depth) <= int(os.environ.get("RK", 256))
+    )
     blocks = ceil_div(product.columns, tiles.columns), ceil_div(product.row_count, tiles.rows)
 
     threaded = product.sums.work >= _THREADED
@@ -93,12 +100,20 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
             zero = tirx.const(0, dot.total)
             store_along(program, column, tiles.rows * block_stride, zero, lanes, block, [column])
 
+        def in_block(row: Expr, n: Expr) -> Expr:
+            return block[row * block_stride + n]
+
+        def in_row(row: Expr) -> Callable[[Expr, Expr], tirx.BufferStore]:
+            place = [*batch, *_place(program, product, product.out, top + row)]
+            return lambda n, total: product.store([*place, left + n], total)
+
+        epilogue = Epilogue(in_row, height, width)
         with program.grid(chunk_counts) as (*outer_tap, chunk):
             first_channel, length = chunk * chunks.length, span(chunk, chunks.length, channels)
             if must_pack:
                 with program.loop("row", ceil_div(height, tile.rows) * tile.rows) as row:
                     # The rows that fill up the last tile repeat the last row.
-                    place = program.unravel(top + te.min(row, height - 1), product.rows)
+                    place = _place(program, product, product.lhs, top + te.min(row, height - 1))
                     with program.grid(chunks.inner_taps) as tap:
                         index = [*batch, *place, *outer_tap, *tap, first_channel + column]
                         at = row * packed_stride + ravel(tap, chunks.inner_taps) * chunks.length
@@ -124,36 +139,41 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
                 lambda panel, k, n: product.panels[
                     (*batch, first_panel + panel, first_term // dot.terms + k, n)
                 ],
-                lambda row, n: block[row * block_stride + n],
+                [taps_in_chunk * length // dot.terms],
             )
-            steps = taps_in_chunk * length // dot.terms
-            multiply(program, tile, operands, height, width, steps, has_chunks)
-
-        with program.loop("row", height) as row:
-            index = [*batch, *program.unravel(top + row, product.rows), left + column]
-            total = block[row * block_stride + column]
-            value = product.epilogue(index, total)
-            # A core overlaps the iterations of short loops, and not those of one long formula.
-            while cut := _first_rounding(value, total):
-                step, value = cut
-                store_along(program, column, width, step, 4 * lanes, block, total.indices)
-            store_along(program, column, width, value, 2 * lanes, product.out.buffer, index)
+            earlier = in_block if has_chunks else None
+            with multiplied(program, tile, operands, height, width, earlier) as sums:
+                if in_registers:
+                    epilogue.from_registers(program, sums, tile.rows)
+                else:
+                    sums.store(program, in_block)
+        if not in_registers:
+            epilogue.from_block(program, in_block, lanes)
     return dots.with_definitions(program.body, arithmetic, target)
 
 
-def _first_rounding(value: Expr, total: Expr) -> tuple[Expr, Expr] | None:
-    """An epilogue, cut after its first rounding to bytes if it goes on to compute with them.
+def _is_flat(product: Product, stage: Formula) -> bool:
+    """Whether the lhs or the epilogue needs only a row's number, and not its place in a map."""
+    rank = len(product.batch) + len(product.rows)
+    axes = stage.axes[len(product.batch) : rank]
+    moving = {x.source for x in stage.loads if any(ir.mentions(x, axis) for axis in axes)}
+    rest = ir.redirect(stage.value, {x: lambda _, x=x: tirx.Var("x", x.dtype) for x in moving})
+    return len(axes) == 1 or (
+        all(stage.reads_in_place(source, rank) for source in moving)
+        and not any(ir.mentions(x, axis) for x in (rest, *_inner(stage, rank)) for axis in axes)
+    )
 
-    The first part gives those bytes as int32. The second reads them from `total`'s place.
-    """
-    for step in ir.collect(value, tirx.Cast) if total.ty.dtype == "int32" else ():
-        is_widened = step.ty.dtype == "int32" and str(step.value.ty.dtype) in BYTES
-        if is_widened and ir.mentions(step, total.source):
-            name = tirx.Var("rounded", "int32")
-            rest = ir.replace(value, step, name)
-            if not ir.mentions(rest, total.source):
-                return step, ir.substitute(rest, {name: total})
-    return None
+
+def _inner(stage: Formula, rank: int) -> list[Expr]:
+    return [index for load in stage.loads for index in list(load.indices)[rank:]]
+
+
+def _place(program: Program, product: Product, stage: Formula, row: Expr) -> list[Expr]:
+    """The indices of a row. If it can, the last long one runs on past its axis: none is divided."""
+    long = [axis for axis, size in enumerate(product.rows) if constant(size) != 1]
+    if not (long and _is_flat(product, stage)):
+        return program.unravel(row, product.rows)
+    return replaced([as_index(0)] * len(product.rows), long[-1], row)
 
 
 def _offset_in_rows(product: Product) -> int | None:

@@ -32,6 +32,11 @@ class Config:
     rows: int = 0
     columns: int = 0
     depth: int = 768
+    #: Whether a convolution goes by bands of rows, and the bands for each core.
+    bands: bool = False
+    tasks: int = 0
+    #: A bit for each layer of a chain whose result is stored whole.
+    cuts: int = 0
 
 
 @dataclass(frozen=True)
@@ -63,31 +68,41 @@ def _nearest(options: Sequence[Any], size: Callable[[Any], int], wanted: int) ->
     return [option for option, gap in zip(options, gaps, strict=True) if gap == least]
 
 
-def fit(
-    config: Config, target: Target, batch: int, rows: Expr, columns: Expr, most_rows: int = 96
-) -> Tiling:
+def register_tile(config: Config, target: Target, rows: Expr, columns: Expr) -> tuple[int, int]:
+    """The rows and the columns of the tile that covers a result soonest."""
     lanes, registers = machine.vector_lanes(target, "float32"), machine.vector_registers(target)
-    tall, wide = constant(rows) or _MANY_ROWS, constant(columns) or 16 * PANEL
+    tall, wide = _assumed(rows, columns)
 
     def cycles(tile: tuple[int, int]) -> float:
         height, count = tile
         tiles = math.ceil(tall / height) * math.ceil(wide / (count * lanes))
         return tiles * (max(height * count, _SUMS_IN_FLIGHT, height + count) + (height + count) / 4)
 
-    # A tile lies within one panel or spans whole ones, and may not pass the last.
-    panels = math.ceil(wide / PANEL) if constant(columns) else 1
+    # No tile may pass the last panel.
+    room = math.ceil(wide / PANEL) * PANEL
     counts = [
         n
         for n in range(1, 7)
         if PANEL % (n * lanes) == 0
-        or (n * lanes % PANEL == 0 and panels * PANEL % (n * lanes) == 0)
+        or (constant(columns) and math.ceil(wide / (n * lanes)) * n * lanes <= room)
     ]
     fitting = [
         (height, n) for n in counts for height in range(1, 13) if (height + 1) * n + 1 <= registers
     ]
     fitting = _nearest(fitting, lambda tile: tile[1] * lanes, config.tile_columns)
     height, count = min(_nearest(fitting, lambda tile: tile[0], config.tile_rows), key=cycles)
-    width, cores = count * lanes, machine.cores(target)
+    return height, count * lanes
+
+
+def _assumed(rows: Expr, columns: Expr) -> tuple[int, int]:
+    return constant(rows) or _MANY_ROWS, constant(columns) or 16 * PANEL
+
+
+def fit(
+    config: Config, target: Target, batch: int, rows: Expr, columns: Expr, most_rows: int = 96
+) -> Tiling:
+    (height, width), cores = register_tile(config, target, rows, columns), machine.cores(target)
+    tall, wide = _assumed(rows, columns)
     down, across = math.ceil(tall / height), math.ceil(wide / width)
 
     def time(block: tuple[int, int]) -> float:

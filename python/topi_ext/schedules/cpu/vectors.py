@@ -79,7 +79,7 @@ def along(
             # Both parts of a pad may have further cuts, and only one part of a concat.
             fewer = cuts - 1 if len(tests) == len(ir.conditions(value)) else cuts // 2
             for a, b, holds in ((start, middle, edge[0] == "to"), (middle, stop, edge[0] != "to")):
-                part = _assuming(value, test, holds)
+                part = assuming(value, test, holds)
                 yield from along(program, var, a, b, part, lanes, inner, fewer)
             return
     width = lanes if not varying and is_vectorizable(value, var) else 1
@@ -97,12 +97,18 @@ def along(
             yield value, rest + n, 1
 
 
+def whole_vector(count: int, lanes: int) -> int:
+    """The widest vector, of at most `lanes`, that `count` elements fill."""
+    return min(lanes, 1 << count.bit_length() - 1)
+
+
 def _pieces(count: int) -> list[int]:
     """LLVM takes a vector apart lane by lane unless its length is a power of two."""
     return [1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1]
 
 
-def _assuming(value: Expr, test: Expr, holds: bool) -> Expr:
+def assuming(value: Expr, test: Expr, holds: bool) -> Expr:
+    """`value`, less one test of its choices."""
     def choose(call: tvm.ir.Call) -> Expr:
         if not ir.is_choice(call):
             return call

@@ -78,13 +78,19 @@ def conjuncts(condition: Expr) -> list[Expr]:
     return [condition]
 
 
-def loop_bound(condition: Expr, var: tirx.Var) -> tuple[str, Expr] | None:
-    """("from", start) or ("to", stop), if that is all that `condition` says of `var`."""
+def slack(condition: Expr) -> Expr | None:
+    """For a comparison of integers, a number that is negative exactly where it fails."""
     if not isinstance(condition, tirx.LT | tirx.LE):
         return None
-    slack = condition.b - condition.a - int(isinstance(condition, tirx.LT))
-    rest = substitute(slack, {var: tirx.const(0, var.ty)})
-    slope = constant(simplify(substitute(slack, {var: var + 1}) - slack))
+    return condition.b - condition.a - int(isinstance(condition, tirx.LT))
+
+
+def loop_bound(condition: Expr, var: tirx.Var) -> tuple[str, Expr] | None:
+    """("from", start) or ("to", stop), if that is all that `condition` says of `var`."""
+    if (room := slack(condition)) is None:
+        return None
+    rest = substitute(room, {var: tirx.const(0, var.ty)})
+    slope = constant(simplify(substitute(room, {var: var + 1}) - room))
     if slope not in (1, -1):
         return None
     return ("from", simplify(-rest)) if slope == 1 else ("to", simplify(rest + 1))

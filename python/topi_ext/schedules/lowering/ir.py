@@ -155,4 +155,5 @@ def key(expr: Expr) -> Any:
 def run_of(first: tvm.ir.TensorLoad, count: int) -> tvm.ir.TensorLoad:
     """A vector of the `count` elements from `first` on."""
     *outer, start = first.indices
-    return tirx.BufferLoad(first.source, [*outer, tirx.Ramp(start, as_index(1), count)])
+    run = tirx.Ramp(start, as_index(1), count) if count > 1 else start
+    return tirx.BufferLoad(first.source, [*outer, run])

@@ -7,7 +7,7 @@ from tvm import ir, relax, tirx
 
 from topi_ext.compute.nn.winograd import transform_weights
 
-#: On a kernel: the place of the parameter that now takes transformed weights.
+#: On a kernel: the place of the parameter that now takes transformed weights, and the stride.
 WINOGRAD_KEY = "topi_ext.winograd_weights"
 
 
@@ -31,10 +31,11 @@ def lower_weights(mod: ir.IRModule) -> ir.IRModule:
     def transform(call: ir.Call) -> ir.Call:
         if not (call.args and isinstance(name := call.args[0], ir.GlobalVar) and name in kernels):
             return call
-        place, arguments = int(kernels[name].attrs[WINOGRAD_KEY]), list(call.args[1].fields)
+        place, stride = map(int, kernels[name].attrs[WINOGRAD_KEY])
+        arguments = list(call.args[1].fields)
         if not isinstance(arguments[place], ir.GenericConst):
             raise ValueError(f"{name.name_hint} was declared with constant weights, and has none")
-        weights = transform_weights(np.from_dlpack(arguments[place].value))
+        weights = transform_weights(np.from_dlpack(arguments[place].value), stride)
         arguments[place] = relax.const(tvm.runtime.tensor(weights))
         return builder.normalize(relax.call_tir(renamed[name], arguments, call.ty))
 

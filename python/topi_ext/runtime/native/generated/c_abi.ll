@@ -1,4 +1,4 @@
-; Written by `make runtime` from c_abi.c. Do not edit. 2fa84da6bac8da59
+; Written by `make runtime` from c_abi.c. Do not edit. b63b19e01f46e86d
 
 %c_abi.struct.own_description = type { ptr, i64, i64, ptr, ptr, ptr, i64, i64, i64 }
 %c_abi.struct.own_error = type { i32, [1020 x i8] }

@@ -1,4 +1,4 @@
-; Written by `make runtime` from errors.c. Do not edit. 8a88ea14a08e766c
+; Written by `make runtime` from errors.c. Do not edit. 64bbe1c74e2bcd3d
 
 %errors.struct.own_error = type { i32, [1020 x i8] }
 

@@ -1,4 +1,4 @@
-; Written by `make runtime` from in_python.c. Do not edit. 2a8d00a0a98aef49
+; Written by `make runtime` from in_python.c. Do not edit. ae14b1f6e1bed81e
 
 %in_python.struct.own_thread = type { %in_python.struct.own_error, ptr }
 %in_python.struct.own_error = type { i32, [1020 x i8] }
@@ -278,6 +278,17 @@ define i32 @__tvm_ffi_address_of_own_take(ptr nocapture noundef readnone %0, ptr
 }
 
 declare ptr @own_take(ptr noundef, i64 noundef)
+
+define i32 @__tvm_ffi_address_of_own_holds(ptr nocapture noundef readnone %0, ptr nocapture noundef readnone %1, i32 noundef %2, ptr nocapture noundef writeonly %3) local_unnamed_addr nounwind uwtable "plain" {
+  store i32 1, ptr %3, align 8
+  %5 = getelementptr inbounds i8, ptr %3, i64 4
+  store i32 0, ptr %5, align 4
+  %6 = getelementptr inbounds i8, ptr %3, i64 8
+  store i64 ptrtoint (ptr @own_holds to i64), ptr %6, align 8
+  ret i32 0
+}
+
+declare i32 @own_holds(ptr noundef, ptr noundef)
 
 define i32 @__tvm_ffi_address_of_own_retain(ptr nocapture noundef readnone %0, ptr nocapture noundef readnone %1, i32 noundef %2, ptr nocapture noundef writeonly %3) local_unnamed_addr nounwind uwtable "plain" {
   store i32 1, ptr %3, align 8

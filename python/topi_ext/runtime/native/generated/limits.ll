@@ -1,4 +1,4 @@
-; Written by `make runtime` from limits.c. Do not edit. 420fa4a2feafb064
+; Written by `make runtime` from limits.c. Do not edit. a931e8e87bd61088
 
 %limits.struct.cpu_set_t = type { [16 x i64] }
 

@@ -1,4 +1,4 @@
-; Written by `make runtime` from memory.c. Do not edit. c97c7fc160e223fa
+; Written by `make runtime` from memory.c. Do not edit. b0a0e256b33b7114
 
 %memory.struct.own_heap = type { ptr, [65 x ptr], i64 }
 %memory.struct.own_block = type { ptr, i64, i32, i32 }
@@ -244,6 +244,30 @@ define internal fastcc void @memory.own_push(ptr nocapture noundef %0, ptr nound
   store ptr %3, ptr %1, align 8
   store ptr %1, ptr %0, align 8
   ret void
+}
+
+define i32 @own_holds(ptr nocapture noundef readonly %0, ptr noundef %1) local_unnamed_addr nounwind uwtable "plain" {
+  %3 = ptrtoint ptr %1 to i64
+  br label %4
+
+4:
+  %5 = phi ptr [ %0, %2 ], [ %6, %8 ]
+  %6 = load ptr, ptr %5, align 8
+  %7 = icmp eq ptr %6, null
+  br i1 %7, label %15, label %8
+
+8:
+  %9 = ptrtoint ptr %6 to i64
+  %10 = sub i64 %3, %9
+  %11 = getelementptr inbounds %memory.struct.own_block, ptr %6, i64 0, i32 1
+  %12 = load i64, ptr %11, align 8
+  %13 = add i64 %12, 64
+  %14 = icmp ult i64 %10, %13
+  br i1 %14, label %15, label %4
+
+15:
+  %16 = phi i32 [ 1, %8 ], [ 0, %4 ]
+  ret i32 %16
 }
 
 define void @own_retain(ptr noundef %0) local_unnamed_addr nounwind uwtable "plain" {

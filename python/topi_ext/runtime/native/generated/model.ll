@@ -1,4 +1,4 @@
-; Written by `make runtime` from model.c. Do not edit. 8084d3e38782cb8c
+; Written by `make runtime` from model.c. Do not edit. 858229ba57bb26a1
 
 %model.struct.own_description = type { ptr, i64, i64, ptr, ptr, ptr, i64, i64, i64 }
 %model.struct.own_library = type { ptr, ptr, ptr, ptr, ptr, ptr }
@@ -172,112 +172,149 @@ declare void @free(ptr allocptr nocapture noundef) local_unnamed_addr
 declare void @own_close_pool() local_unnamed_addr
 
 define i32 @own_run_model(ptr noundef %0) local_unnamed_addr nounwind uwtable "plain" {
+  %2 = alloca i32, align 4
+  %3 = load i64, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 1), align 8
+  %4 = load i64, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 2), align 8
+  %5 = add nsw i64 %4, %3
+  store i32 0, ptr %2, align 4
   tail call void @own_enter(ptr noundef %0)
-  %2 = load i64, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 1), align 8
-  %3 = icmp sgt i64 %2, 0
-  br i1 %3, label %4, label %12
+  %6 = icmp sgt i64 %3, 0
+  br i1 %6, label %7, label %15
 
-4:
-  %5 = phi i64 [ %7, %4 ], [ 0, %1 ]
-  %6 = tail call fastcc i32 @model.own_copy_input(ptr noundef %0, i64 noundef %5)
-  %7 = add nuw nsw i64 %5, 1
-  %8 = icmp slt i64 %7, %2
-  %9 = icmp eq i32 %6, 0
-  %10 = select i1 %8, i1 %9, i1 false
-  br i1 %10, label %4, label %11
+7:
+  %8 = phi i64 [ %10, %7 ], [ 0, %1 ]
+  %9 = call fastcc i32 @model.own_take_input(ptr noundef %0, i64 noundef %8, ptr noundef nonnull %2)
+  %10 = add nuw nsw i64 %8, 1
+  %11 = icmp slt i64 %10, %3
+  %12 = icmp eq i32 %9, 0
+  %13 = select i1 %11, i1 %12, i1 false
+  br i1 %13, label %7, label %14
 
-11:
-  br i1 %9, label %12, label %23
+14:
+  br i1 %12, label %15, label %27
 
-12:
-  %13 = trunc i64 %2 to i32
-  tail call void @own_release_all(ptr noundef %0, i32 noundef %13)
-  %14 = load i64, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 8), align 8
-  %15 = tail call ptr @own_take(ptr noundef %0, i64 noundef %14)
-  %16 = icmp eq ptr %15, null
-  br i1 %16, label %23, label %17
+15:
+  %16 = load i32, ptr %2, align 4
+  tail call void @own_release_all(ptr noundef %0, i32 noundef %16)
+  %17 = load i64, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 8), align 8
+  %18 = tail call ptr @own_take(ptr noundef %0, i64 noundef %17)
+  %19 = icmp eq ptr %18, null
+  br i1 %19, label %41, label %20
 
-17:
-  %18 = getelementptr inbounds %model.struct.own_model, ptr %0, i64 0, i32 1
-  %19 = load ptr, ptr %18, align 8
-  %20 = getelementptr inbounds %model.struct.own_model, ptr %0, i64 0, i32 3
-  %21 = tail call i32 @own_host(ptr noundef nonnull %15, ptr noundef %19, ptr noundef nonnull %20)
-  %22 = icmp eq i32 %21, 0
-  br i1 %22, label %26, label %23
-
-23:
-  tail call void @own_release_all(ptr noundef %0, i32 noundef 0)
-  tail call void @own_trim(ptr noundef %0)
-  tail call void @own_leave(ptr noundef %0)
-  %24 = tail call ptr @model.own_error()
-  %25 = load i32, ptr %24, align 4
-  br label %27
-
-26:
-  tail call void @own_trim(ptr noundef nonnull %0)
-  tail call void @own_leave(ptr noundef nonnull %0)
+20:
+  %21 = getelementptr inbounds %model.struct.own_model, ptr %0, i64 0, i32 1
+  %22 = load ptr, ptr %21, align 8
+  %23 = getelementptr inbounds %model.struct.own_model, ptr %0, i64 0, i32 3
+  %24 = tail call i32 @own_host(ptr noundef nonnull %18, ptr noundef %22, ptr noundef nonnull %23)
+  %25 = icmp ne i32 %24, 0
+  %26 = zext i1 %25 to i32
   br label %27
 
 27:
-  %28 = phi i32 [ %25, %23 ], [ 0, %26 ]
-  ret i32 %28
+  %28 = phi i32 [ %9, %14 ], [ %26, %20 ]
+  %29 = icmp sgt i64 %4, 0
+  %30 = icmp eq i32 %28, 0
+  %31 = select i1 %29, i1 %30, i1 false
+  br i1 %31, label %32, label %39
+
+32:
+  %33 = phi i64 [ %35, %32 ], [ %3, %27 ]
+  %34 = tail call fastcc i32 @model.own_keep_output(ptr noundef %0, i64 noundef %33)
+  %35 = add nsw i64 %33, 1
+  %36 = icmp slt i64 %35, %5
+  %37 = icmp eq i32 %34, 0
+  %38 = select i1 %36, i1 %37, i1 false
+  br i1 %38, label %32, label %39
+
+39:
+  %40 = phi i1 [ %30, %27 ], [ %37, %32 ]
+  br i1 %40, label %44, label %41
+
+41:
+  tail call void @own_release_all(ptr noundef %0, i32 noundef 0)
+  tail call void @own_trim(ptr noundef %0)
+  tail call void @own_leave(ptr noundef %0)
+  %42 = tail call ptr @model.own_error()
+  %43 = load i32, ptr %42, align 4
+  br label %45
+
+44:
+  tail call void @own_trim(ptr noundef %0)
+  tail call void @own_leave(ptr noundef %0)
+  br label %45
+
+45:
+  %46 = phi i32 [ %43, %41 ], [ 0, %44 ]
+  ret i32 %46
 }
 
 declare void @own_enter(ptr noundef) local_unnamed_addr
 
-define internal fastcc i32 @model.own_copy_input(ptr noundef %0, i64 noundef %1) unnamed_addr nounwind uwtable "plain" {
-  %3 = alloca i64, align 8
-  %4 = load ptr, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 3), align 8
-  %5 = getelementptr inbounds %model.struct.own_port, ptr %4, i64 %1
-  %6 = getelementptr inbounds %model.struct.own_model, ptr %0, i64 0, i32 3
-  %7 = getelementptr inbounds %model.struct.own_tensor, ptr %6, i64 %1
-  %8 = load ptr, ptr %7, align 8
-  %9 = tail call fastcc i32 @model.own_check_input(ptr noundef nonnull %6, i64 noundef %1)
+define internal fastcc i32 @model.own_take_input(ptr noundef %0, i64 noundef %1, ptr nocapture noundef %2) unnamed_addr nounwind uwtable "plain" {
+  %4 = alloca i64, align 8
+  %5 = load ptr, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 3), align 8
+  %6 = getelementptr inbounds %model.struct.own_port, ptr %5, i64 %1
+  %7 = getelementptr inbounds %model.struct.own_model, ptr %0, i64 0, i32 3
+  %8 = getelementptr inbounds %model.struct.own_tensor, ptr %7, i64 %1
+  %9 = tail call fastcc i32 @model.own_check_input(ptr noundef nonnull %7, i64 noundef %1)
   %10 = icmp eq i32 %9, 0
-  br i1 %10, label %11, label %36
+  br i1 %10, label %11, label %46
 
 11:
-  %12 = getelementptr inbounds %model.struct.own_port, ptr %4, i64 %1, i32 5
+  %12 = getelementptr inbounds %model.struct.own_port, ptr %5, i64 %1, i32 5
   %13 = load i64, ptr %12, align 8
-  %14 = call i32 @own_tensor_bytes(ptr noundef nonnull %7, i64 noundef %13, ptr noundef nonnull %3)
+  %14 = call i32 @own_tensor_bytes(ptr noundef nonnull %8, i64 noundef %13, ptr noundef nonnull %4)
   %15 = icmp eq i32 %14, 0
-  br i1 %15, label %16, label %36
+  br i1 %15, label %16, label %46
 
 16:
-  %17 = load i64, ptr %3, align 8
-  %18 = icmp eq i64 %17, 0
-  %19 = icmp ne ptr %8, null
-  %20 = select i1 %18, i1 true, i1 %19
-  br i1 %20, label %27, label %21
+  %17 = load i64, ptr %4, align 8
+  %18 = icmp ne i64 %17, 0
+  %19 = load ptr, ptr %8, align 8
+  %20 = icmp eq ptr %19, null
+  %21 = select i1 %18, i1 %20, i1 false
+  br i1 %21, label %22, label %28
 
-21:
-  %22 = call ptr @model.own_error()
-  %23 = getelementptr inbounds %model.struct.own_error, ptr %22, i64 0, i32 1
-  %24 = load ptr, ptr %5, align 8
-  %25 = call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %23, i64 noundef 1020, ptr noundef nonnull @model..str.4, ptr noundef %24)
-  %26 = call ptr @model.own_error()
-  store i32 1, ptr %26, align 4
-  br label %36
+22:
+  %23 = call ptr @model.own_error()
+  %24 = getelementptr inbounds %model.struct.own_error, ptr %23, i64 0, i32 1
+  %25 = load ptr, ptr %6, align 8
+  %26 = call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %24, i64 noundef 1020, ptr noundef nonnull @model..str.4, ptr noundef %25)
+  %27 = call ptr @model.own_error()
+  store i32 1, ptr %27, align 4
+  br label %46
 
-27:
-  %28 = load i64, ptr %12, align 8
-  %29 = call i32 @own_reserve(ptr noundef nonnull %7, i64 noundef %28)
-  %30 = icmp eq i32 %29, 0
-  br i1 %30, label %31, label %36
-
-31:
-  %32 = load i64, ptr %3, align 8
+28:
+  %29 = getelementptr inbounds %model.struct.own_tensor, ptr %7, i64 %1, i32 1
+  store ptr null, ptr %29, align 8
+  %30 = ptrtoint ptr %19 to i64
+  %31 = load i64, ptr %12, align 8
+  %32 = urem i64 %30, %31
   %33 = icmp eq i64 %32, 0
-  br i1 %33, label %36, label %34
-
-34:
-  %35 = load ptr, ptr %7, align 8
-  call void @llvm.memcpy.p0.p0.i64(ptr align 1 %35, ptr align 1 %8, i64 %32, i1 false)
-  br label %36
+  %34 = icmp ne i64 %17, 0
+  %35 = select i1 %34, i1 %33, i1 false
+  br i1 %35, label %36, label %41
 
 36:
-  %37 = phi i32 [ 1, %21 ], [ -1, %11 ], [ -1, %2 ], [ -1, %27 ], [ 0, %34 ], [ 0, %31 ]
-  ret i32 %37
+  %37 = call i32 @own_holds(ptr noundef nonnull %0, ptr noundef %19)
+  %38 = icmp eq i32 %37, 0
+  br i1 %38, label %46, label %39
+
+39:
+  %40 = load i64, ptr %12, align 8
+  br label %41
+
+41:
+  %42 = phi i64 [ %40, %39 ], [ %31, %28 ]
+  %43 = load i32, ptr %2, align 4
+  %44 = add nsw i32 %43, 1
+  store i32 %44, ptr %2, align 4
+  %45 = call fastcc i32 @model.own_copy(ptr noundef nonnull %8, i64 noundef %42)
+  br label %46
+
+46:
+  %47 = phi i32 [ %45, %41 ], [ 1, %22 ], [ -1, %11 ], [ -1, %3 ], [ 0, %36 ]
+  ret i32 %47
 }
 
 declare void @own_release_all(ptr noundef, i32 noundef) local_unnamed_addr
@@ -285,6 +322,47 @@ declare void @own_release_all(ptr noundef, i32 noundef) local_unnamed_addr
 declare ptr @own_take(ptr noundef, i64 noundef) local_unnamed_addr
 
 declare i32 @own_host(ptr noundef, ptr noundef, ptr noundef) local_unnamed_addr
+
+define internal fastcc i32 @model.own_keep_output(ptr noundef %0, i64 noundef %1) unnamed_addr nounwind uwtable "plain" {
+  %3 = getelementptr inbounds %model.struct.own_model, ptr %0, i64 0, i32 3
+  %4 = getelementptr inbounds %model.struct.own_tensor, ptr %3, i64 %1
+  %5 = load i64, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 1), align 8
+  %6 = icmp sgt i64 %5, 0
+  br i1 %6, label %7, label %26
+
+7:
+  %8 = load ptr, ptr %4, align 8
+  %9 = getelementptr inbounds %model.struct.own_tensor, ptr %3, i64 %1, i32 1
+  br label %10
+
+10:
+  %11 = phi i64 [ 0, %7 ], [ %24, %23 ]
+  %12 = getelementptr inbounds %model.struct.own_model, ptr %0, i64 0, i32 3, i64 %11
+  %13 = load ptr, ptr %12, align 8
+  %14 = icmp eq ptr %8, %13
+  br i1 %14, label %15, label %23
+
+15:
+  %16 = load ptr, ptr %9, align 8
+  %17 = icmp eq ptr %16, null
+  br i1 %17, label %18, label %23
+
+18:
+  %19 = load ptr, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 3), align 8
+  %20 = getelementptr inbounds %model.struct.own_port, ptr %19, i64 %1, i32 5
+  %21 = load i64, ptr %20, align 8
+  %22 = tail call fastcc i32 @model.own_copy(ptr noundef nonnull %4, i64 noundef %21)
+  br label %26
+
+23:
+  %24 = add nuw nsw i64 %11, 1
+  %25 = icmp eq i64 %24, %5
+  br i1 %25, label %26, label %10
+
+26:
+  %27 = phi i32 [ %22, %18 ], [ 0, %2 ], [ 0, %23 ]
+  ret i32 %27
+}
 
 declare void @own_trim(ptr noundef) local_unnamed_addr
 
@@ -392,9 +470,34 @@ define internal fastcc i32 @model.own_check_input(ptr noundef %0, i64 noundef %1
 
 declare i32 @own_tensor_bytes(ptr noundef, i64 noundef, ptr noundef) local_unnamed_addr
 
-declare i32 @own_reserve(ptr noundef, i64 noundef) local_unnamed_addr
+declare i32 @own_holds(ptr noundef, ptr noundef) local_unnamed_addr
 
-declare void @llvm.memcpy.p0.p0.i64(ptr noalias nocapture writeonly, ptr noalias nocapture readonly, i64, i1 immarg)
+define internal fastcc i32 @model.own_copy(ptr noundef %0, i64 noundef %1) unnamed_addr nounwind uwtable "plain" {
+  %3 = alloca i64, align 8
+  %4 = load ptr, ptr %0, align 8
+  %5 = call i32 @own_tensor_bytes(ptr noundef nonnull %0, i64 noundef %1, ptr noundef nonnull %3)
+  %6 = icmp eq i32 %5, 0
+  br i1 %6, label %7, label %15
+
+7:
+  %8 = call i32 @own_reserve(ptr noundef nonnull %0, i64 noundef %1)
+  %9 = icmp eq i32 %8, 0
+  br i1 %9, label %10, label %15
+
+10:
+  %11 = load i64, ptr %3, align 8
+  %12 = icmp eq i64 %11, 0
+  br i1 %12, label %15, label %13
+
+13:
+  %14 = load ptr, ptr %0, align 8
+  call void @llvm.memcpy.p0.p0.i64(ptr align 1 %14, ptr align 1 %4, i64 %11, i1 false)
+  br label %15
+
+15:
+  %16 = phi i32 [ -1, %7 ], [ -1, %2 ], [ 0, %13 ], [ 0, %10 ]
+  ret i32 %16
+}
 
 define internal fastcc i64 @model.own_named_size(ptr nocapture noundef readonly %0, ptr nocapture noundef readonly %1) unnamed_addr nounwind uwtable "plain" {
   %3 = load ptr, ptr getelementptr inbounds (%model.struct.own_description, ptr @own_description, i64 0, i32 3), align 8
@@ -444,6 +547,10 @@ define internal fastcc i64 @model.own_named_size(ptr nocapture noundef readonly 
 declare ptr @own_shape_text(ptr noundef, i64 noundef, ptr noundef, ptr noundef) local_unnamed_addr
 
 declare i32 @strcmp(ptr nocapture noundef, ptr nocapture noundef) local_unnamed_addr
+
+declare i32 @own_reserve(ptr noundef, i64 noundef) local_unnamed_addr
+
+declare void @llvm.memcpy.p0.p0.i64(ptr noalias nocapture writeonly, ptr noalias nocapture readonly, i64, i1 immarg)
 
 declare i64 @llvm.smax.i64(i64, i64)
 

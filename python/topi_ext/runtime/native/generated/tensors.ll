@@ -1,4 +1,4 @@
-; Written by `make runtime` from tensors.c. Do not edit. 060fbe3287ecf248
+; Written by `make runtime` from tensors.c. Do not edit. 49a830327c2c5128
 
 %tensors.struct.own_thread = type { %tensors.struct.own_error, ptr }
 %tensors.struct.own_error = type { i32, [1020 x i8] }

@@ -1,4 +1,4 @@
-; Written by `make runtime` from thread_local.c. Do not edit. adb781376a21c57f
+; Written by `make runtime` from thread_local.c. Do not edit. c905589e674be962
 
 %thread_local.struct.own_thread = type { %thread_local.struct.own_error, ptr }
 %thread_local.struct.own_error = type { i32, [1020 x i8] }

@@ -1,4 +1,4 @@
-; Written by `make runtime` from threads.c. Do not edit. cdb39bd6a3d4d630
+; Written by `make runtime` from threads.c. Do not edit. 9bb1f8952d014503
 
 %threads.struct.anon = type { i32, %threads.union.own_mutex, i32, i32, i32, i32, [1024 x ptr] }
 %threads.union.own_mutex = type { %threads.union.pthread_mutex_t, [8 x i8] }

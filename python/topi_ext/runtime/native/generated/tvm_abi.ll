@@ -1,4 +1,4 @@
-; Written by `make runtime` from tvm_abi.c. Do not edit. efb0abe6cc6ae808
+; Written by `make runtime` from tvm_abi.c. Do not edit. 8f38f00d035859f5
 
 %tvm_abi.struct.own_description = type { ptr, i64, i64, ptr, ptr, ptr, i64, i64, i64 }
 %tvm_abi.struct.anon = type { ptr, i64 }
