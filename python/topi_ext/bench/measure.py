@@ -11,6 +11,7 @@ import numpy as np
 #: Other engines' thread pools spin after a call, and would slow whoever came next.
 PAUSE_SECONDS = 0.5
 _ROUND_SECONDS = 0.25
+_SWEEP_SECONDS, _SWEEP_ROUNDS = 0.02, 3
 
 
 @dataclass(frozen=True)
@@ -88,3 +89,21 @@ def _timed_calls(contender: Contender) -> list[float]:
         del result
     # The first call warms the caches and wakes the threads. A long one does not notice either.
     return times[1:] or times
+
+
+def in_turn(
+    label: str, ours: Callable[[], Any], baseline: Callable[[], Any], pause: float = 0
+) -> dict[str, Any]:
+    """A sweep's row. After each contender, `pause` lets its threads stop spinning."""
+
+    def milliseconds(run: Callable[[], Any]) -> float:
+        times, deadline = [], time.perf_counter() + _SWEEP_SECONDS
+        while (start := time.perf_counter()) < deadline:
+            run()
+            times.append(time.perf_counter() - start)
+        time.sleep(pause)
+        return statistics.median(times) * 1e3
+
+    rounds = [(milliseconds(baseline), milliseconds(ours)) for _ in range(_SWEEP_ROUNDS)]
+    other, own = map(statistics.median, zip(*rounds, strict=True))
+    return {"call": label, "ms": own, "baseline_ms": other, "speedup": other / own}

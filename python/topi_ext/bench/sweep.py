@@ -2,15 +2,13 @@
 
 import functools
 import math
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import topi_ext
-from topi_ext.bench.measure import assert_close
+from topi_ext.bench.measure import assert_close, in_turn
 from topi_ext.bench.ordinary import clustered
 from topi_ext.extras import require
 from topi_ext.testing import random_boxes
@@ -32,7 +30,6 @@ _KERNELS = (
 _DTYPES = ("float32", "float32", "float32", "float64", "float16")
 #: The most elements in a map or a result, and the most pixels that the boxes' channels cover.
 _MOST_HELD, _MOST_COVERED = 2**24, 2**26
-_SECONDS, _ROUNDS = 0.02, 3
 
 
 class Call(NamedTuple):
@@ -126,14 +123,4 @@ def measure(call: Call, threads: int) -> dict[str, Any]:
         assert_close(ours(), expected.numpy(), 2e-3 if narrow else 0)
     except AssertionError as error:
         raise ValueError(f"{call.label} gives wrong numbers:{error}") from None
-    rounds = [(_median_seconds(ours), _median_seconds(theirs)) for _ in range(_ROUNDS)]
-    own, other = (statistics.median(times) * 1e3 for times in zip(*rounds, strict=True))
-    return {"call": call.label, "ms": own, "torchvision_ms": other, "speedup": other / own}
-
-
-def _median_seconds(run: Callable[[], Any]) -> float:
-    times, deadline = [], time.perf_counter() + _SECONDS
-    while (start := time.perf_counter()) < deadline:
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return in_turn(call.label, ours, theirs)

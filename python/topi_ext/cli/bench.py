@@ -16,6 +16,7 @@ from rich.table import Table
 from topi_ext.bench import (
     crops,
     detection,
+    layers,
     models,
     operators,
     ordinary,
@@ -44,6 +45,11 @@ SUITES: dict[str, dict[str, Callable[[int], Case]]] = {
     "models": models.CASES,
     "training": training.CASES,
 }
+#: Each sweep's module, its baseline, and how many calls it draws unless told.
+_SWEEPS: dict[str, tuple[Any, str, int]] = {
+    "sweep": (sweep, "torchvision", 300),
+    "layers": (layers, "onnxruntime", 100),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=["operators"],
         metavar="WORKLOAD",
-        help="ONNX files, workloads, suites, 'all', or 'sweep' (default: operators)",
+        help="ONNX files, workloads, suites, 'all', or the sweeps 'sweep' and 'layers' (default: operators)",
     )
     compile.add_model_options(parser)
     parser.add_argument(
@@ -81,12 +87,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calls",
         type=options.count,
-        default=300,
         metavar="N",
-        help="how many calls the sweep draws (default: 300)",
+        help="how many calls a sweep draws (default: 300, or 100 layers)",
     )
     parser.add_argument(
-        "--seed", type=options.count, default=1, metavar="N", help="the sweep's (default: 1)"
+        "--seed", type=options.count, default=1, metavar="N", help="a sweep's (default: 1)"
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
@@ -95,7 +100,7 @@ def run(arguments: argparse.Namespace) -> None:
     counts = list(dict.fromkeys(arguments.threads or [host.cores(), 1]))
     if max(counts) > host.cores():
         raise ValueError(f"--threads must be at most {host.cores()} here, got {max(counts)}")
-    if "sweep" in arguments.workloads:
+    if _SWEEPS.keys() & set(arguments.workloads):
         _sweep(arguments, counts)
         return
     cases = _select(arguments)
@@ -131,18 +136,20 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _sweep(arguments: argparse.Namespace, counts: list[int]) -> None:
     if len(arguments.workloads) > 1:
-        raise ValueError("sweep has a report of its own: run it alone")
-    calls, results = sweep.draw(arguments.calls, arguments.seed), []
+        raise ValueError("a sweep has a report of its own: run it alone")
+    (name,) = arguments.workloads
+    module, baseline, usual = _SWEEPS[name]
+    calls, results = module.draw(arguments.calls or usual, arguments.seed), []
     for count in counts:
-        title = _title("sweep", count)
+        title = _title(name, count)
         tracked = track(calls, title, auto_refresh=False, console=Console(stderr=True))
-        rows = sorted(
-            (sweep.measure(call, count) for call in tracked), key=lambda row: row["speedup"]
-        )
+        with threads.limit(count):
+            rows = [module.measure(call, count) for call in tracked]
+        rows.sort(key=lambda row: row["speedup"])
         median = statistics.median(row["speedup"] for row in rows)
         results.append(
             {
-                "workload": "sweep",
+                "workload": name,
                 "threads": count,
                 "median": median,
                 "worst": rows[0]["speedup"],
@@ -158,20 +165,20 @@ def _sweep(arguments: argparse.Namespace, counts: list[int]) -> None:
         return
     for result in results:
         figures = "median {median:.1f}x, worst {worst:.2f}x".format(**result)
-        caption = f"Over torchvision in {len(calls)} calls: {figures}."
+        caption = f"Over {baseline} in {len(calls)} calls: {figures}."
         table = Table(
             "the worst calls",
             "ms",
-            "torchvision",
+            baseline,
             "speed-up",
-            title=_title("sweep", result["threads"]),
+            title=_title(name, result["threads"]),
             caption=caption,
         )
         for row in result["calls"][:_SLOWEST]:
             table.add_row(
                 row["call"],
                 f"{row['ms']:.3g}",
-                f"{row['torchvision_ms']:.3g}",
+                f"{row['baseline_ms']:.3g}",
                 f"{row['speedup']:.2f}x",
             )
         Console(markup=False).print(table)

@@ -57,6 +57,10 @@ class Program:
         value = tirx.const(value, buffer.dtype) if isinstance(value, int | float) else value
         self.add(tirx.BufferStore(buffer, value, [*map(as_index, index)]))
 
+    def assign(self, place: Expr, value: Expr) -> None:
+        """Store to a variable, or to where any other load reads."""
+        self.store(place.source, place.indices, value)
+
     def bind(self, name: str, value: Expr) -> Expr:
         """A name for `value` as it is now. It keeps a long formula from TVM's simplifier."""
         value = as_index(value) if isinstance(value, int) else value
@@ -65,6 +69,10 @@ class Program:
         var = tirx.Var(name, value.ty)
         self.add(tirx.Bind(var, opaque(value)))
         return var
+
+    def flag(self, condition: Expr) -> Expr:
+        """`variable`, for a condition. TVM would reason with it at every index that it guards."""
+        return self.variable("holds", condition.astype("int32")) > 0
 
     def variable(self, name: str, value: Expr) -> Expr:
         """A scalar that holds `value` as it is now, until `assign` changes it."""
@@ -77,9 +85,6 @@ class Program:
     def let(self, value: Expr) -> Expr:
         """`variable`, for a value that needs no name."""
         return self.variable("x", value)
-
-    def assign(self, variable: Expr, value: Expr) -> None:
-        self.store(variable.source, [0], value)
 
     def unravel(self, number: Expr, shape: Sequence[Expr]) -> list[Expr]:
         """The place of element `number` in a row-major array, with a name for each index."""
@@ -136,6 +141,8 @@ class Program:
     # Conditions
 
     def when(self, condition: Expr) -> Loop:
+        if condition is True:
+            return contextlib.nullcontext()
         return self.inside(lambda body: tirx.IfThenElse(condition, body, None))
 
     def otherwise(self) -> Loop:

@@ -13,7 +13,6 @@ from tvm import te
 from topi_ext.core.spec import as_index
 
 _KEY = "topi_ext.stage"
-_NEWER = ("stride", "picks")
 
 
 class Role(str, enum.Enum):
@@ -99,17 +98,16 @@ class Facts:
     planar: bool = False
     #: PRODUCT: how many of its axes are the batch.
     batch: int = 0
-    #: PRODUCT: it is a dense 3x3 convolution with constant weights, and may be rounded as
-    #: Winograd's is. Its stride is then 1 or 2.
+    #: PRODUCT: it is a dense 3x3 convolution with a stride of 1 or 2 and constant weights, and may
+    #: be rounded as Winograd's is.
     winograd: bool = False
-    stride: int = 1
     #: PICKED: the source's channel for each of its own, which its table holds too.
     picks: Sequence[int] = ()
 
     def annotation(self) -> dict[str, str]:
         # Tuning knows a kernel by its hash, which a newer fact must not change while it is unused.
-        unused = [name for name in _NEWER if getattr(self, name) == getattr(Facts, name)]
-        return {_KEY: json.dumps({k: v for k, v in vars(self).items() if k not in unused})}
+        stated = {name: x for name, x in vars(self).items() if x or name != "picks"}
+        return {_KEY: json.dumps(stated)}
 
     @staticmethod
     def of(annotations: Mapping[str, Any]) -> Facts:

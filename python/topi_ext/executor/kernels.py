@@ -8,6 +8,8 @@ from tvm import ir, tirx
 from tvm.target import Target
 
 from topi_ext.compute.program import Program
+from topi_ext.runtime.build import NEEDLESS_FOR_LAYERS
+from topi_ext.schedules.cpu.layers import LAYER_KEY
 from topi_ext.schedules.lowering.addresses import at_any_address, pointer
 from topi_ext.schedules.lowering.ir import is_buffer
 
@@ -46,8 +48,14 @@ def built(functions: Mapping[ir.GlobalVar, tirx.PrimFunc], target: Target) -> tv
     lower, finalize, _ = tirx.get_default_tir_pipeline(target)
     # That pass would export the host function a second time.
     with target, tvm.transform.PassContext(disabled_pass=["tirx.AnnotateEntryFunc"]):
-        mod = lower(tirx.transform.BindTarget(target.with_host(target))(tvm.IRModule(functions)))
-        mod = tvm.IRModule({x: _scoped(func, x.name_hint) for x, func in mod.functions.items()})
+        mod = tirx.transform.BindTarget(target.with_host(target))(tvm.IRModule(functions))
+        layers = {x: func for x, func in mod.functions.items() if LAYER_KEY in func.attrs}
+        # A call is lowered only beside what it calls.
+        stubs = {x: func.with_body(tirx.Evaluate(0)) for x, func in layers.items()}
+        others = lower(tvm.IRModule({**mod.functions, **stubs}))
+        with tvm.transform.PassContext(disabled_pass=NEEDLESS_FOR_LAYERS):
+            lowered = {**others.functions, **lower(tvm.IRModule(layers)).functions}
+        mod = tvm.IRModule({x: _scoped(func, x.name_hint) for x, func in lowered.items()})
         return tvm.get_global_func("target.build.llvm")(finalize()(mod), target)
 
 

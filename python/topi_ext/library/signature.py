@@ -1,5 +1,6 @@
 """What a library says of its model: inputs, outputs and metadata."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -48,9 +49,9 @@ def checked_feeds(inputs: Sequence[Port], feeds: Mapping[str, Any]) -> list[np.n
     for name, shape, dtype in inputs:
         listed = isinstance(feeds[name], list | tuple)
         array = np.asarray(feeds[name], dtype if listed else None)
-        if dtype not in (None, array.dtype.name):
+        if dtype not in (None, _name(array.dtype)):
             raise TypeError(f"{name} must be {dtype}, got {array.dtype}")
-        if shape is not None:
+        if shape is not None and tuple(shape) != array.shape:
             pairs = list(zip(shape, array.shape, strict=False))
             wanted = [
                 named.setdefault(size, n) if isinstance(size, str) else size for size, n in pairs
@@ -61,5 +62,12 @@ def checked_feeds(inputs: Sequence[Port], feeds: Mapping[str, Any]) -> list[np.n
                 raise ValueError(
                     f"{name} must have shape ({', '.join(map(str, shape))}), got {array.shape}"
                 )
-        arrays.append(array.astype(array.dtype.newbyteorder("="), order="C", copy=False))
+        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        arrays.append(array.astype(native, order="C", copy=False))
     return arrays
+
+
+@functools.lru_cache
+def _name(dtype: np.dtype) -> str:
+    """NumPy works it out anew each time, which takes as long as a small layer."""
+    return dtype.name

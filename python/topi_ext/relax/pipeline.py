@@ -23,6 +23,8 @@ from topi_ext.relax.transform.operators import (
 )
 from topi_ext.relax.transform.quantized import Quantize
 from topi_ext.relax.transform.rewrite import rewrite_pass
+from topi_ext.relax.transform.scores import scores_first
+from topi_ext.relax.transform.siblings import MergeSiblings
 from topi_ext.relax.transform.storage import RoundStorage
 from topi_ext.relax.transform.widen import widen
 from topi_ext.runtime.database import Database, Folder
@@ -37,13 +39,6 @@ Passes = list[tvm.transform.Pass]
 
 
 PRECISIONS = ("float32", "bfloat16")
-
-
-class _Rounding(NamedTuple):
-    """What a caller allows of the ways to be faster that round more."""
-
-    winograd: bool = True
-    precision: str | None = None
 
 
 class Stages(NamedTuple):
@@ -69,25 +64,25 @@ def get_pipeline(
     `winograd=False` keeps a CPU's 3x3 convolutions direct, which is slower and rounds less.
     `precision="bfloat16"` rounds the operands of convolutions and matmuls to that type.
     """
-    return _pipeline(target, database, _Rounding(winograd, precision), for_machine=True)
+    return _pipeline(target, database, winograd, precision, for_machine=True)
 
 
 def to_kernel_calls(
     target: Target, database: Folder | None, *, winograd: bool, precision: str | None
 ) -> tvm.transform.Pass:
     """`get_pipeline`, up to where each kernel is called on tensors that have no memory yet."""
-    return _pipeline(target, database, _Rounding(winograd, precision), for_machine=False)
+    return _pipeline(target, database, winograd, precision, for_machine=False)
 
 
 def _pipeline(
-    target: TargetLike, database: Folder | None, rounding: _Rounding, *, for_machine: bool
+    target: TargetLike, database: Folder | None, winograd: bool, precision: str | None, *, for_machine: bool
 ) -> tvm.transform.Pass:
-    parsed = _checked(target, rounding)
+    parsed = _checked(target, precision)
     tuned = None if database is None else Database.open(database)
 
     def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
         with parsed, interruptible():
-            fuse, lower, finish = stages(parsed, *rounding)
+            fuse, lower, finish = stages(parsed, winograd, precision)
             chosen = schedule_tuned(tuned, parsed) if tuned else ScheduleOperators(parsed)
             passes = [*fuse, chosen, schedule_rest(parsed), *lower, *finish * for_machine]
             return tvm.transform.Sequential(passes)(mod)
@@ -99,7 +94,7 @@ def FuseKernels(
     target: TargetLike, *, winograd: bool = True, precision: str | None = None
 ) -> tvm.transform.Pass:
     """The first half of the pipeline: from an imported module to kernels for `tune_relax`."""
-    parsed = _checked(target, _Rounding(winograd, precision))
+    parsed = _checked(target, precision)
 
     def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
         with parsed, interruptible():
@@ -108,13 +103,13 @@ def FuseKernels(
     return tvm.transform.module_pass(transform, opt_level=0, name="FuseKernels")
 
 
-def _checked(target: TargetLike, rounding: _Rounding) -> Target:
+def _checked(target: TargetLike, precision: str | None) -> Target:
     parsed = Target(target)
     if parsed.kind.name not in ("llvm", "cuda"):
         raise ValueError(f"the target must be llvm or cuda, got {parsed.kind.name}")
-    if rounding.precision is not None:
-        checks.choice("precision", rounding.precision, PRECISIONS)
-    if rounding.precision == "bfloat16" and not any(
+    if precision is not None:
+        checks.choice("precision", precision, PRECISIONS)
+    if precision == "bfloat16" and not any(
         x.lhs == BFLOAT16_BITS for x in _offered(parsed)
     ):
         name = parsed.attrs.get("mcpu", parsed.kind.name)
@@ -153,7 +148,10 @@ def stages(target: Target, winograd: bool = True, precision: str | None = None) 
         *stock.library_dispatch_passes(target),
         Quantize(offered),
         rewrite_pass(fuse_attention, "FuseAttention"),
+        rewrite_pass(scores_first, "ScoresFirst"),
         rewrite_pass(fold, "FoldWeights"),
+        tidy,
+        MergeSiblings(),
         ChannelsLast(offered),
         tidy,
         *([rewrite_pass(Narrow(), "NarrowProducts")] if precision == "bfloat16" else []),

@@ -26,6 +26,13 @@ config_source: contextvars.ContextVar[ConfigSource | None] = contextvars.Context
     "config_source", default=None
 )
 
+#: TVM's passes that change nothing of use in a layer for a CPU, and would take half of the time.
+NEEDLESS_FOR_LAYERS = (
+    *("s_tir.CompactBufferAllocation", "s_tir.HoistIfThenElse", "s_tir.InjectPermutedLayout"),
+    *("s_tir.InjectVirtualThread", "s_tir.RenormalizeSplitPattern", "s_tir.LoopPartition"),
+    *("tirx.AnnotateEntryFunc", "tirx.RemoveNoOp"),
+)
+
 
 class Built(NamedTuple):
     #: Takes the inputs, then the outputs.

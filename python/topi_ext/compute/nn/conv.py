@@ -59,9 +59,8 @@ def conv2d(
 
     stride = window.strides[0]
     winograd &= (window.kernel, window.strides, window.dilation) == ((3, 3), (stride,) * 2, (1, 1))
-    facts = {"winograd": True, "stride": stride} if winograd and stride in FORMS else {}
     depth = (*window.kernel, data.shape[3])
-    return product(lhs, shape[:3], depth, panels, shape[3], **facts)
+    return product(lhs, shape[:3], depth, panels, shape[3], winograd=winograd and stride in FORMS)
 
 
 def grouped_conv2d(

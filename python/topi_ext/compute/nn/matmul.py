@@ -87,7 +87,7 @@ def product(
     depth: Sequence[Expr],
     panels: te.Tensor,
     columns: Expr,
-    **facts: Any,
+    winograd: bool = False,
 ) -> te.Tensor:
     """`lhs(*row, *k)` times `panels`. `rows` starts with the batch axes of `panels`."""
     batch, terms, channels = panels.ndim - 3, terms_of(panels), depth[-1]
@@ -108,7 +108,7 @@ def product(
         rhs = panels(*row[:batch], column // PANEL, k // terms, column % PANEL * terms + k % terms)
         return te.sum(factor(matrix(*row, *steps)) * factor(rhs), axis=steps)
 
-    return stage(Role.PRODUCT, (*rows, columns), element, batch=batch, **facts)
+    return stage(Role.PRODUCT, (*rows, columns), element, batch=batch, winograd=winograd)
 
 
 def matmul(data: te.Tensor, panels: te.Tensor, columns: Expr) -> te.Tensor:

@@ -18,6 +18,7 @@ from tvm import ir, relax, te, tirx
 from topi_ext.core.roles import Role
 from topi_ext.relax.kernels import as_buffer, bound_stages, is_fusible, kernel_call
 from topi_ext.relax.transform.rewrite import kernel_name, operator_name
+from topi_ext.schedules.cpu.attention import Attention
 from topi_ext.schedules.cpu.banding import is_worth_chaining
 from topi_ext.schedules.cpu.chain import layers_of
 from topi_ext.schedules.formula import Formula, is_contiguous, volume
@@ -65,7 +66,7 @@ class _Layer:
 
 
 def FuseLayers(chains: bool) -> tvm.transform.Pass:
-    """`chains` lets several convolutions and pools share a kernel, which a CPU runs by bands."""
+    """`chains` lets convolutions and pools share a kernel, and the steps of attention too."""
 
     def transform(mod: ir.IRModule, _context: object) -> ir.IRModule:
         builder, parsed = relax.BlockBuilder(mod), {}
@@ -204,13 +205,24 @@ class _Block:
             self._merge(layer, reader)
 
     def _chain(self, layer: _Layer) -> None:
-        buffer = layer.out.buffer
-        if not layer.reduces or buffer in self._pinned or len(self._readers[buffer]) != 1:
+        if not (second := self._only_reader(layer)):
             return
-        (reader,) = self._readers[buffer]
-        layers = reader.reduces and layers_of(layer.stages + reader.stages)
+        layers = layers_of(layer.stages + second.stages)
         if layers and is_worth_chaining(layers):
-            self._merge(layer, reader)
+            self._merge(layer, second)
+        elif third := self._only_reader(second):
+            steps = Attention.of(layer.stages + second.stages + third.stages)
+            if steps and steps.pays:
+                self._merge(layer, second)
+                self._merge(second, third)
+
+    def _only_reader(self, layer: _Layer) -> _Layer | None:
+        """If it has one, and both reduce."""
+        buffer = layer.out.buffer
+        if buffer in self._gone or buffer in self._pinned or len(self._readers[buffer]) != 1:
+            return None
+        (reader,) = self._readers[buffer]
+        return reader if layer.reduces and reader.reduces else None
 
     def _call(self, layer: _Layer, tensors: dict[Any, ir.Expr]) -> ir.Expr:
         def declare(*inputs: te.Tensor) -> te.Tensor:

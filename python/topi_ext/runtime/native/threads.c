@@ -2,7 +2,8 @@
 
    For each parallel loop, a caller offers a job to the workers that are free, and starts on it. The
    loop is cut into a few tasks for each thread. A thread takes its own, and then any that are left
-   of the others'. So nobody waits for a worker that has not started.
+   of the others'. So nobody waits for a worker that has not started, and a thread mostly finds its
+   part of a tensor in its own cache, where the last loop left it.
 
    Every hand-over is under a lock, and atomics change only by exchange or addition. That is what
    ThreadSanitizer and helgrind can follow in a user's program. */
@@ -19,6 +20,8 @@ enum {
   OWN_CALLER_SPIN = 500000,
   OWN_SPIN_BETWEEN_LOOPS = 2000000,
   OWN_SPIN_BETWEEN_CALLS = 100000,
+  /* The next layer mostly comes sooner, and a system call would make the worker late for it. */
+  OWN_SPIN_BEFORE_YIELDING = 10000,
 };
 
 /* These have room for any processor's, and start as zeros. */
@@ -31,9 +34,10 @@ union own_condition {
   char room[48];
 };
 
-/* How many of one thread's tasks are not taken yet, on a cache line of its own. */
+/* One thread's tasks, on a cache line of its own. The low half counts what their owner has asked
+   for, from the front, and the high half what the others have, from the back. */
 struct own_queue {
-  _Alignas(64) _Atomic int left;
+  _Alignas(64) _Atomic int asked;
 };
 
 struct own_job {
@@ -95,9 +99,13 @@ static void own_run_task(struct own_job* job, int task) {
 
 static void own_work(struct own_job* job, int first_queue) {
   for (int n = 0; n < job->threads; n++) {
-    int queue = (first_queue + n) % job->threads, left;
-    while ((left = atomic_fetch_sub(&job->queues[queue].left, 1)) > 0)
-      own_run_task(job, (queue + 1) * OWN_TASKS_EACH - left);
+    int queue = (first_queue + n) % job->threads;
+    for (;;) {
+      int asked = atomic_fetch_add(&job->queues[queue].asked, n ? 1 << 16 : 1);
+      int front = asked & 0xffff, back = asked >> 16;
+      if (front + back >= OWN_TASKS_EACH) break;
+      own_run_task(job, queue * OWN_TASKS_EACH + (n ? OWN_TASKS_EACH - 1 - back : front));
+    }
   }
 }
 
@@ -110,9 +118,10 @@ static int own_outcome(struct own_job* job) {
 /* A worker */
 
 static void own_await_offer(struct own_worker* worker) {
-  for (int64_t start = own_now(); !worker->job; sched_yield())
-    if (own_now() - start > (own_pool.calls ? OWN_SPIN_BETWEEN_LOOPS : OWN_SPIN_BETWEEN_CALLS))
-      break;
+  for (int64_t start = own_now(), waited = 0; !worker->job; waited = own_now() - start) {
+    if (waited > (own_pool.calls ? OWN_SPIN_BETWEEN_LOOPS : OWN_SPIN_BETWEEN_CALLS)) break;
+    if (waited > OWN_SPIN_BEFORE_YIELDING) sched_yield();
+  }
   int was_offered = worker->job != NULL;
   own_lock(&worker->lock);
   /* After an offer that was taken back, it spins again rather than sleeps. */
@@ -275,7 +284,7 @@ OWN int own_launch(own_body* body, void* closure, int unused) {
   struct own_worker* helping[threads];
   struct own_error error;
   struct own_job job = {body, closure, {NULL, threads * OWN_TASKS_EACH}, threads, queues, 0, &error};
-  for (int n = 0; n < threads; n++) atomic_init(&queues[n].left, OWN_TASKS_EACH);
+  for (int n = 0; n < threads; n++) atomic_init(&queues[n].asked, 0);
   for (int n = 0; n < workers && helpers < threads - 1; n++)
     if (own_offer(own_pool.workers[n], &job, helpers + 1)) helping[helpers++] = own_pool.workers[n];
   own_work(&job, 0);

@@ -1,7 +1,6 @@
 """Which layers go by bands of rows, where a chain of them is cut, and into how many bands."""
 
 import math
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,22 +11,19 @@ from topi_ext.compute.arithmetic import constant
 from topi_ext.schedules.cpu import machine, winograd
 from topi_ext.schedules.cpu.chain import Layer
 from topi_ext.schedules.cpu.tile import Dot, Tile
-from topi_ext.schedules.cpu.tiling import Config, register_tile
+from topi_ext.schedules.cpu.tiling import Config, is_worth_threads, register_tile
 from topi_ext.schedules.cpu.vectors import whole_vector
 from topi_ext.schedules.formula import UNKNOWN_SIZE, volume
 
-E = lambda name, value: float(os.environ.get(name, value))
 #: Every tile of pixels reads all of a product's weights, which must so stay in the cache.
-_MOST_WEIGHT_BYTES = E("BW", 64) * 1024
+_MOST_WEIGHT_BYTES = 64 * 1024
 #: A narrower map leaves too much of a row's last tile unused.
-_LEAST_WIDTH = E("BX", 16)
+_LEAST_WIDTH = 16
 #: A smaller map between two layers stays in the cache anyway.
-_LEAST_CHAINED_BYTES = E("BC", 256) * 1024
-_LONGEST_CHAIN = int(E("BL", 4))
+_LEAST_CHAINED_BYTES = 256 * 1024
+_LONGEST_CHAIN = 4
 #: Neighbouring bands both compute the rows at their edge. This much of the work may be such.
-_MOST_REPEATED = E("BR", 0.04)
-#: Below this many steps, waking the other threads costs more than it saves.
-_THREADED = 1 << 17
+_MOST_REPEATED = 0.04
 #: The statements in the unrolled row of a window.
 _MOST_UNROLLED = 40
 
@@ -44,9 +40,8 @@ def suits(layer: Layer) -> bool:
     if (product := layer.product) is None:
         return True
     size = volume(product.panels.shape) * tvm.DataType(str(product.panels.dtype)).itemsize
-    is_winograd = product.sums.facts.winograd and winograd.pays(product)
     wide = volume(layer.sums.shape[2:3]) >= _LEAST_WIDTH
-    return size <= _MOST_WEIGHT_BYTES and wide and not is_winograd
+    return size <= _MOST_WEIGHT_BYTES and wide and not winograd.pays(layer)
 
 
 def pays(layers: Sequence[Layer]) -> bool:
@@ -62,6 +57,14 @@ def is_worth_chaining(layers: Sequence[Layer]) -> bool:
     size = volume(between.shape) * tvm.DataType(between.dtype).itemsize
     fits = len(layers) <= _LONGEST_CHAIN and all(map(suits, layers))
     return fits and size >= _LEAST_CHAINED_BYTES
+
+
+def space(layers: Sequence[Layer]) -> dict[str, Sequence[int]]:
+    """What tuning may try: the algorithm of a lone convolution, and where a chain is cut."""
+    choices: dict[str, Sequence[int]] = {"tasks": [0, 1, 2, 4, 8]}
+    if len(layers) > 1:
+        return choices | {"cuts": range(1 << len(layers) - 1)}
+    return choices | ({"bands": [False, True]} if layers[0].product else {})
 
 
 def default_cuts(layers: Sequence[Layer], target: Target) -> int:
@@ -104,7 +107,7 @@ def _work(layer: Layer) -> int:
 
 def _band_count(layers: Sequence[Layer], cores: int, tasks: int) -> int:
     """More tasks than cores let a quick thread relieve a slow one."""
-    if tasks or sum(map(_work, layers)) < _THREADED:
+    if tasks or not is_worth_threads(*(layer.sums for layer in layers)):
         return _per_image(layers, tasks * cores or 1)
     counts = [_per_image(layers, each * cores) for each in (8, 4, 2, 1)]
     return next((n for n in counts if _repeated(layers, n) <= _MOST_REPEATED), counts[-1])
@@ -114,11 +117,11 @@ def _tile(layer: Layer, target: Target, config: Config) -> Tile:
     width = layer.sums.shape[2]
     if product := layer.product:
         rows, columns = register_tile(config, target, width, layer.channels)
-        return Tile.of(product, target, rows, columns)
+        return Tile.of(product, target, min(rows, constant(width) or rows), columns)
     dtype, taps = layer.sums.dtype, layer.across.size
     lanes = whole_vector(layer.channels, machine.vector_lanes(target, dtype))
     # A row of weights, and a pixel, need registers too.
     most = max(min(machine.vector_registers(target) - taps - 2, _MOST_UNROLLED // taps, 8), 2)
     pixels = constant(width) or 8 * UNKNOWN_SIZE
-    rows = min(range(1, most + 1), key=lambda n: math.ceil(pixels / n) * (n + 2))
+    rows = min(range(1, min(most, pixels) + 1), key=lambda n: math.ceil(pixels / n) * (n + 2))
     return Tile(rows, lanes, lanes, Dot(dtype))

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 from tvm import te, tirx
 from tvm.target import Target
 
-from topi_ext.compute.arithmetic import Expr, ceil_div
+from topi_ext.compute.arithmetic import Expr, ceil_div, constant
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import dots, machine
 from topi_ext.schedules.cpu.banding import Plan
 from topi_ext.schedules.cpu.chain import Layer
-from topi_ext.schedules.cpu.epilogue import Epilogue, is_short
+from topi_ext.schedules.cpu.epilogue import Epilogue, fits_registers, is_short
+from topi_ext.schedules.cpu.prefetching import is_streamed, prefetch_run
 from topi_ext.schedules.cpu.ring import Ring
 from topi_ext.schedules.cpu.tile import Operands, Sums, Tile, multiplied
 from topi_ext.schedules.cpu.tiling import span
@@ -78,9 +79,18 @@ def _row(
         else:
             ring.copy_in(image, row, place)
 
-    width, channels = as_index(layer.sums.shape[2]), as_index(layer.channels)
+    width, channels = program.bind("width", layer.sums.shape[2]), as_index(layer.channels)
     with program.loop("tile", ceil_div(width, tile.rows)) as number:
-        left = number * tile.rows
+        left, count = number * tile.rows, as_index(tile.rows)
+        if constant(width) is None:
+            count = program.bind("count", span(number, tile.rows, width))
+        elif int(width) % tile.rows:  # The last tile steps back, and no tile is wider than a row.
+            left = program.variable("left", te.min(left, width - tile.rows))
+        if not earlier:
+            ring.prefetch(image, left, tile.rows)
+        ahead = result(left + 2 * tile.rows, as_index(0))
+        if ahead.source.same_as(layer.out.buffer) and is_streamed(ahead.source):
+            prefetch_run(program, ahead, tile.rows * channels)
 
         def in_pixel(x: Expr) -> Callable[[Expr, Expr], tirx.BufferStore]:
             def store(channel: Expr, total: Expr) -> tirx.BufferStore:
@@ -91,14 +101,14 @@ def _row(
 
             return store
 
-        epilogue = Epilogue(in_pixel, program.bind("n", span(number, tile.rows, width)), channels)
-        in_registers = is_short(layer.out) and not (layer.product and layer.channels % tile.columns)
+        epilogue = Epilogue(in_pixel, count, channels)
+        in_registers = is_short(layer.out) and (not layer.product or fits_registers(channels, tile))
         stride = math.ceil(layer.channels / tile.columns) * tile.columns
         block = program.allocate("block", [tile.rows * stride], tile.dot.total)
         summed = _convolved if layer.product else _reduced
         with summed(program, steps[-1], [image, y, left]) as sums:
             if in_registers:
-                epilogue.from_registers(program, sums, tile.rows)
+                epilogue.from_registers(program, sums, constant(width) is None)
             else:
                 sums.store(program, lambda x, channel: block[x * stride + channel])
         if not in_registers:

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tvm import ir, tirx
+from tvm import tirx
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr
@@ -17,7 +17,7 @@ from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine
 from topi_ext.schedules.lowering.bfloat16 import vector
-from topi_ext.schedules.lowering.ir import run_of
+from topi_ext.schedules.lowering.ir import importing, run_of
 
 #: Gives element `n` of a run in an operand.
 Run = Callable[[Expr], Expr]
@@ -99,8 +99,7 @@ def with_definitions(body: tirx.Stmt, arithmetic: Arithmetic, target: Target) ->
         return body
     bits, halves = (f"<{2 * instruction.lanes} x {kind}>" for kind in ("i16", "bfloat"))
     types = {"sums": f"<{instruction.lanes} x float>", "bits": bits, "halves": halves}
-    code = ir.StringImm(_ON_BITS.format(name=instruction.name, **types))
-    return tirx.AttrStmt(0, "pragma_import_llvm", code, body)
+    return importing(_ON_BITS.format(name=instruction.name, **types), body)
 
 
 def widening_step(program: Program, sums: Any, lhs: Run, rhs: Run, terms: int) -> None:

@@ -10,13 +10,15 @@ from tvm import tirx
 from topi_ext.compute.arithmetic import Expr, constant
 from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.compute.program import Program
-from topi_ext.schedules.cpu.tile import Matrix, Sums
-from topi_ext.schedules.cpu.vectors import store_along
+from topi_ext.schedules.cpu.tile import Matrix, Sums, Tile
+from topi_ext.schedules.cpu.vectors import pieces, store_along
 from topi_ext.schedules.formula import Formula
 from topi_ext.schedules.lowering import ir
 
 #: A bias, a residual and a clip need no more, and fit in the registers that a tile leaves.
 _FEW_LOADS = 4
+#: A long formula is computed for so many vectors at once, which hides the latency of its steps.
+VECTORS = 4
 
 
 class Epilogue(NamedTuple):
@@ -26,16 +28,21 @@ class Epilogue(NamedTuple):
     height: Expr
     width: Expr
 
-    def from_registers(self, program: Program, sums: Sums, tile_rows: int) -> None:
-        """For a short formula, and vectors that lie within the width."""
-        is_whole = (constant(self.height) or 1) % tile_rows == 0
+    def from_registers(self, program: Program, sums: Sums, has_spare_rows: bool) -> None:
+        """For a short formula, and a width that `fits_registers`."""
+        first = constant(sums.left)
         for r, cells in itertools.groupby(sums.vectors, key=lambda cell: cell[0]):
-            with program.when(tirx.const(True) if is_whole or not r else sums.top + r < self.height):
+            is_wanted = program.flag(sums.top + r < self.height) if has_spare_rows and r else True
+            with program.when(is_wanted):
                 store = self.in_row(sums.top + r)
                 for _, c in cells:
-                    vector = sums.vectors[r, c]
-                    with program.lanes(int(vector.shape[0])) as lane:
-                        program.add(store(sums.left + c + lane, vector[lane]))
+                    vector, start = sums.vectors[r, c], 0
+                    lanes = int(vector.shape[0])
+                    wanted = lanes if first is None else min(int(self.width) - first - c, lanes)
+                    for count in pieces(max(wanted, 0)):
+                        with program.lanes(count) as lane:
+                            program.add(store(sums.left + c + start + lane, vector[start + lane]))
+                        start += count
 
     def from_block(self, program: Program, block: Matrix, lanes: int) -> None:
         column = tirx.Var("column", "int64")
@@ -47,9 +54,15 @@ class Epilogue(NamedTuple):
             while cut := _first_rounding(value, total):
                 step, value = cut
                 store_along(
-                    program, column, self.width, step, 4 * lanes, total.source, total.indices
+                    program, column, self.width, step, VECTORS * lanes, total.source, total.indices
                 )
-            store_along(program, column, self.width, value, 2 * lanes, store.buffer, store.indices)
+            store_along(program, column, self.width, value, VECTORS * lanes, store.buffer, store.indices)
+
+
+def fits_registers(columns: Expr, tile: Tile) -> bool:
+    """Whether it is known which of a tile's columns are wanted."""
+    known = constant(columns)
+    return known is not None and (known < tile.columns or known % tile.columns == 0)
 
 
 def is_short(out: Formula) -> bool:

@@ -11,7 +11,6 @@ and takes the terms of its sums a chunk at a time:
 """
 
 import dataclasses
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,16 +24,17 @@ from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import dots
-from topi_ext.schedules.cpu.epilogue import Epilogue, is_short
-from topi_ext.schedules.cpu.tile import Operands, Tile, multiplied
-from topi_ext.schedules.cpu.tiling import Config, Tiling, fit, odd_lines, span
+from topi_ext.schedules.cpu.epilogue import Epilogue, fits_registers, is_short
+from topi_ext.schedules.cpu.prefetching import prefetch_run, streamed
+from topi_ext.schedules.cpu.tile import Operands, Sums, Tile, multiplied
+from topi_ext.schedules.cpu.tiling import Config, Tiling, ends_whole, fit, is_worth_threads, odd_lines, span
 from topi_ext.schedules.cpu.vectors import store_along
 from topi_ext.schedules.formula import Formula, volume
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.product import Product
 
-#: Below this many multiplications, waking the other threads costs more than it saves.
-_THREADED = 1 << 18
+#: Beside a longer sum, a pass over the block costs too little to be worth the code that saves it.
+_SHORT_SUM = 256
 
 
 def tiling(product: Product, target: Target, config: Config) -> Tiling:
@@ -76,19 +76,25 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
     must_pack = offset is None
     row_count = constant(product.row_count)
     has_spare_rows = row_count is None or row_count % tile.rows != 0
+    # A row that is tested or clamped needs an address of its own, and there are too few registers.
+    steps_back = has_spare_rows and not has_chunks and ends_whole(row_count, tiles.rows, tile.rows)
+    has_spare_rows &= not steps_back
     packed_stride = odd_lines(taps_in_chunk * chunks.length, arithmetic.lhs)
     block_stride = odd_lines(tiles.columns)
     in_registers = (
         not has_chunks
         and is_short(product.out)
         and _is_flat(product, product.out)
-        and (constant(product.columns) or 1) % tile.columns == 0
-        and volume(product.depth) <= int(os.environ.get("RK", 256))
+        and fits_registers(product.columns, tile)
+        and volume(product.depth) <= _SHORT_SUM
     )
     blocks = ceil_div(product.columns, tiles.columns), ceil_div(product.row_count, tiles.rows)
 
-    threaded = product.sums.work >= _THREADED
-    with program.tasks([*product.batch, *blocks], threaded) as (*batch, x, y):
+    threaded = is_worth_threads(product.sums)
+    # A thread keeps to its rows, as in the layers around it, unless the weights are the larger.
+    order = 1 if volume([product.columns]) > volume(product.rows) else -1
+    with program.tasks([*product.batch, *blocks[::order]], threaded) as (*batch, a, b):
+        x, y = (a, b)[::order]
         top, left = y * tiles.rows, x * tiles.columns
         height = program.bind("height", span(y, tiles.rows, product.row_count))
         width = program.bind("width", span(x, tiles.columns, product.columns))
@@ -142,14 +148,30 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
                 [taps_in_chunk * length // dot.terms],
             )
             earlier = in_block if has_chunks else None
-            with multiplied(program, tile, operands, height, width, earlier) as sums:
+            with multiplied(program, tile, operands, height, width, earlier, steps_back=steps_back) as sums:
+                if not has_chunks and blocks[0] == 1:
+                    _prefetch_next_block(program, product, tiles, y, sums)
                 if in_registers:
-                    epilogue.from_registers(program, sums, tile.rows)
+                    epilogue.from_registers(program, sums, has_spare_rows)
                 else:
                     sums.store(program, in_block)
         if not in_registers:
             epilogue.from_block(program, in_block, lanes)
     return dots.with_definitions(program.body, arithmetic, target)
+
+
+def _prefetch_next_block(
+    program: Program, product: Product, tiles: Tiling, block: Expr, sums: Sums
+) -> None:
+    """A block reads about the same part of each source as it writes of the result."""
+    rows, down = constant(product.row_count), tiles.rows // tiles.tile_rows
+    number = sums.left // tiles.tile_columns * down + sums.top // tiles.tile_rows
+    count = down * (tiles.columns // tiles.tile_columns)
+    for source in (load.source for load in streamed(product.lhs) if rows and not product.batch):
+        part = volume(source.shape) * tiles.rows // rows
+        start = (block + 1) * part + number * ceil_div(part, count)
+        first = source[(*[as_index(0)] * (len(source.shape) - 1), start)]
+        prefetch_run(program, first, ceil_div(part, count))
 
 
 def _is_flat(product: Product, stage: Formula) -> bool:

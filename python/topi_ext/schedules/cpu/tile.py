@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tvm import te
 from tvm.target import Target
 
 from topi_ext.compute.arithmetic import Expr, ceil_div
@@ -65,8 +66,7 @@ class Sums(NamedTuple):
     def store(self, program: Program, result: Matrix) -> None:
         for (r, c), vector in self.vectors.items():
             with program.lanes(int(vector.shape[0])) as lane:
-                place = result(self.top + r, self.left + c + lane)
-                program.store(place.source, place.indices, vector[lane])
+                program.assign(result(self.top + r, self.left + c + lane), vector[lane])
 
 
 @contextlib.contextmanager
@@ -77,12 +77,18 @@ def multiplied(
     rows: Expr,
     columns: Expr,
     earlier: Matrix | None = None,
+    *,
+    steps_back: bool = False,
 ) -> Iterator[Sums]:
-    """Loops over the whole tiles of `lhs @ rhs`, plus any `earlier` sums."""
+    """Loops over the whole tiles of `lhs @ rhs`, plus any `earlier` sums.
+
+    If it `steps_back`, the last tile overlaps the one before it, and passes no row.
+    """
     lanes, dot = tile.lanes, tile.dot
     cells = [(r, c) for r in range(tile.rows) for c in range(0, tile.columns, lanes)]
     with program.grid([ceil_div(columns, tile.columns), ceil_div(rows, tile.rows)]) as (x, y):
         top, left = y * tile.rows, x * tile.columns
+        top = program.variable("top", te.min(top, rows - tile.rows)) if steps_back else top
         # TVM moves a buffer of 1 KiB to the heap, so each vector of sums has one of its own.
         sums = {cell: program.allocate("sums", [lanes], dot.total) for cell in cells}
         for r, c in cells:

@@ -14,12 +14,15 @@ from topi_ext.compute.arithmetic import Expr, constant
 from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine
+from topi_ext.schedules.formula import Formula, volume
 
 #: Two multiply-add units, each four or five cycles deep, idle with fewer independent sums.
 _SUMS_IN_FLIGHT = 9
 #: Stands for a count of rows that is known only at run time.
 _MANY_ROWS = 8400
-_LINE_BYTES = 64
+LINE_BYTES = 64
+#: Below this many steps of 8 lanes, waking the other threads costs more than it saves.
+_THREADED = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -51,15 +54,16 @@ class Tiling:
     depth: int
 
 
-def space(target: Target) -> dict[str, list[int]]:
+BLOCK_SPACE = {
+    "rows": [0, 12, 24, 48, 96, 192],
+    "columns": [0, 32, 64, 128, 256, 512, 1024],
+    "depth": [256, 384, 768, 1536, 4608],
+}
+
+
+def tile_space(target: Target) -> dict[str, list[int]]:
     lanes = machine.vector_lanes(target, "float32")
-    return {
-        "tile_rows": [0, 3, 4, 5, 6, 8, 12],
-        "tile_columns": [0, lanes, 2 * lanes, 3 * lanes, 4 * lanes],
-        "rows": [0, 12, 24, 48, 96, 192],
-        "columns": [0, 32, 64, 128, 256, 512, 1024],
-        "depth": [256, 384, 768, 1536, 4608],
-    }
+    return {"tile_rows": [0, 3, 4, 5, 6, 8, 12], "tile_columns": [n * lanes for n in range(5)]}
 
 
 def _nearest(options: Sequence[Any], size: Callable[[Any], int], wanted: int) -> list[Any]:
@@ -109,7 +113,8 @@ def fit(
         """In tiles, with the copying of both operands, for the thread that gets most tasks."""
         a, b = block
         tasks = batch * math.ceil(down / a) * math.ceil(across / b)
-        return (math.ceil(tasks / cores) + 0.25) * (a * b + a * 6 / width + b * 4 / height)
+        ragged = 1 if ends_whole(tall, a * height, height) else 1.1
+        return ragged * (math.ceil(tasks / cores) + 0.25) * (a * b + a * 6 / width + b * 4 / height)
 
     downs = range(1, min(max(most_rows, config.rows) // height, down) + 1)
     most = min(max(512, config.columns) // width, across)
@@ -122,6 +127,17 @@ def fit(
     return Tiling(height, width, a * height, b * width, config.depth)
 
 
+def ends_whole(rows: int | None, block_rows: int, tile_rows: int) -> bool:
+    """Whether the last block has the rows of a register tile."""
+    return rows is not None and (rows % block_rows or block_rows) >= tile_rows
+
+
+def is_worth_threads(*sums: Formula) -> bool:
+    """A few columns take as long as a vector of them."""
+    vectors = (x.work // volume(x.shape[-1:]) * math.ceil(volume(x.shape[-1:]) / 8) for x in sums if x.work)
+    return sum(vectors) >= _THREADED
+
+
 def span(number: Expr, size: int, extent: Expr) -> Expr:
     """The length of piece `number` when `extent` is cut into pieces of `size`."""
     known = constant(extent)
@@ -132,5 +148,5 @@ def span(number: Expr, size: int, extent: Expr) -> Expr:
 
 def odd_lines(count: int, dtype: str = "float32") -> int:
     """Rows that are an odd number of cache lines apart never fall in the same set."""
-    line = _LINE_BYTES // tvm.DataType(dtype).itemsize
+    line = LINE_BYTES // tvm.DataType(dtype).itemsize
     return (math.ceil(count / line) | 1) * line

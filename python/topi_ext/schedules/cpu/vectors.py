@@ -89,7 +89,7 @@ def along(
             yield value, start + n * width, width
     rest = start + vectors * width
     if length is not None:
-        for count in _pieces(length % width):
+        for count in pieces(length % width):
             yield value, rest, count
             rest += count
     elif width > 1:
@@ -102,7 +102,7 @@ def whole_vector(count: int, lanes: int) -> int:
     return min(lanes, 1 << count.bit_length() - 1)
 
 
-def _pieces(count: int) -> list[int]:
+def pieces(count: int) -> list[int]:
     """LLVM takes a vector apart lane by lane unless its length is a power of two."""
     return [1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1]
 

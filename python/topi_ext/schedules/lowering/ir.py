@@ -157,3 +157,8 @@ def run_of(first: tvm.ir.TensorLoad, count: int) -> tvm.ir.TensorLoad:
     *outer, start = first.indices
     run = tirx.Ramp(start, as_index(1), count) if count > 1 else start
     return tirx.BufferLoad(first.source, [*outer, run])
+
+
+def importing(code: str, body: tirx.Stmt) -> tirx.Stmt:
+    """`body`, which may call the functions that this LLVM IR defines."""
+    return tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(code), body)

@@ -5,10 +5,9 @@ what it shares, and the copies take most of its time. TVM passes on no hint abou
 gets a call that does nothing and may not be duplicated.
 """
 
-import os
-from tvm import ir, tirx
+from tvm import tirx
 
-from topi_ext.schedules.lowering.ir import collect, rewrite, sequence, with_body
+from topi_ext.schedules.lowering.ir import collect, importing, rewrite, sequence, with_body
 
 #: On a loop that is better unrolled.
 MAY_UNROLL = "topi_ext.may_unroll"
@@ -25,11 +24,10 @@ def keep_rolled(body: tirx.Stmt) -> tirx.Stmt:
     marker = tirx.Evaluate(tirx.call_extern("void", "stays_rolled"))
 
     def rolled(loop: tirx.For) -> tirx.For:
-        if loop.kind != tirx.ForKind.SERIAL or MAY_UNROLL in loop.annotations or loop.loop_var.name in os.environ.get("UN","").split():
+        if loop.kind != tirx.ForKind.SERIAL or MAY_UNROLL in loop.annotations:
             return loop
         # A loop of scalars is left to LLVM's vectoriser.
         has_vectors = any(x.kind == tirx.ForKind.VECTORIZED for x in collect(loop.body, tirx.For))
         return with_body(loop, sequence([marker, loop.body])) if has_vectors else loop
 
-    code = ir.StringImm(_DEFINITION)
-    return tirx.AttrStmt(0, "pragma_import_llvm", code, rewrite(body, tirx.For, rolled))
+    return importing(_DEFINITION, rewrite(body, tirx.For, rolled))

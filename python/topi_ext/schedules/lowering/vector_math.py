@@ -13,12 +13,13 @@ import numpy as np
 import tvm
 from tvm import te, tirx
 
-from topi_ext.compute.arithmetic import ROUNDER, Expr, real
+from topi_ext.compute.arithmetic import ROUNDER, Expr, opaque, real
 from topi_ext.compute.program import Program
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.lowering import ir
 
-_ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
+#: Adding it leaves, in the low bits, the exponent's field of half the nearest power of two.
+_BIASED = ROUNDER + 126
 #: The leading bits of log(2), whose products with small integers are exact.
 _LOG2_HIGH = 355 / 512
 
@@ -84,12 +85,19 @@ def _fit(function: Callable[[float], float], degree: int, low: float, high: floa
     return [*map(float, np.real(series.convert(kind=np.polynomial.Polynomial).coef))]
 
 
+def _fit_exp(degree: int, reach: float) -> list[float]:
+    """The coefficients after the first, which is 1, with the least relative error at such nodes."""
+    nodes = np.polynomial.chebyshev.chebpts1(64) * reach
+    terms = np.vander(nodes, degree + 1, True)[:, 1:] / np.exp(nodes)[:, None]
+    return [*map(float, np.linalg.lstsq(terms, -np.expm1(-nodes), rcond=None)[0].round(12))]
+
+
 def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
     return functools.reduce(lambda total, c: total * x + c, map(real, reversed(coefficients)))
 
 
 #: Doubled, since the power of two that it is multiplied by is halved so as to stay finite.
-_EXP = [2.0, *_fit(lambda r: 2 * math.expm1(r) / r, 5, -0.35, 0.35)]
+_EXP = [2.0, *(2 * c for c in _fit_exp(5, 0.35))]
 _TANH = _fit(lambda s: math.tanh(s**0.5) / s**0.5, 5, 0, 0.6**2)
 _ERF_NEAR = _fit(lambda s: math.erf(s**0.5) / s**0.5, 6, 0, 1)
 _ERF_FAR = _fit(lambda x: math.log(math.erfc(x + 1)), 8, 0, 3)
@@ -97,14 +105,13 @@ _ERF_FAR = _fit(lambda x: math.log(math.erfc(x + 1)), 8, 0, 3)
 
 def _exp(x: Expr) -> Expr:
     def of_clamped(x: Expr) -> Expr:
-        bits = tirx.reinterpret("int32", x * math.log2(math.e) + ROUNDER)
-        return _let(bits - _ROUNDER_BITS, lambda n: scaled(x, n))
+        return _let(opaque(x * math.log2(math.e) + _BIASED), lambda biased: scaled(x, biased))
 
-    def scaled(x: Expr, n: Expr) -> Expr:
-        rest = x - real(n) * _LOG2_HIGH - real(n) * (math.log(2) - _LOG2_HIGH)
-        return _let(rest, functools.partial(_horner, _EXP)) * tirx.reinterpret(
-            "float32", n + 126 << 23
-        )
+    def scaled(x: Expr, biased: Expr) -> Expr:
+        n = opaque(biased - _BIASED)
+        rest = x - n * _LOG2_HIGH - n * (math.log(2) - _LOG2_HIGH)
+        power = tirx.reinterpret("float32", tirx.reinterpret("int32", biased) << 23)
+        return _let(rest, functools.partial(_horner, _EXP)) * power
 
     # With the bound first, NaN passes through.
     return _let(tirx.Min(real(89), tirx.Max(real(-87.5), x)), of_clamped)

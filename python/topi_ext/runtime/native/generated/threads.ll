@@ -1,4 +1,4 @@
-; Written by `make runtime` from threads.c. Do not edit. 9bb1f8952d014503
+; Written by `make runtime` from threads.c. Do not edit. 5240390e7725abe9
 
 %threads.struct.anon = type { i32, %threads.union.own_mutex, i32, i32, i32, i32, [1024 x ptr] }
 %threads.union.own_mutex = type { %threads.union.pthread_mutex_t, [8 x i8] }
@@ -378,7 +378,7 @@ define i32 @own_launch(ptr noundef %0, ptr noundef %1, i32 noundef %2) local_unn
 48:
   %49 = phi i64 [ %51, %48 ], [ 0, %24 ]
   %50 = getelementptr inbounds %threads.struct.own_queue, ptr %30, i64 %49
-  store i32 8, ptr %50, align 64
+  store i32 0, ptr %50, align 64
   %51 = add nuw nsw i64 %49, 1
   %52 = icmp eq i64 %51, %28
   br i1 %52, label %41, label %48
@@ -484,46 +484,56 @@ define internal fastcc void @threads.own_work(ptr noundef %0, i32 noundef %1) un
   %3 = getelementptr inbounds %threads.struct.own_job, ptr %0, i64 0, i32 3
   %4 = load i32, ptr %3, align 8
   %5 = icmp sgt i32 %4, 0
-  br i1 %5, label %6, label %32
+  br i1 %5, label %6, label %42
 
 6:
   %7 = getelementptr inbounds %threads.struct.own_job, ptr %0, i64 0, i32 4
   br label %8
 
 8:
-  %9 = phi i32 [ %4, %6 ], [ %30, %28 ]
-  %10 = phi i32 [ 0, %6 ], [ %29, %28 ]
+  %9 = phi i32 [ %4, %6 ], [ %40, %38 ]
+  %10 = phi i32 [ 0, %6 ], [ %39, %38 ]
   %11 = add nsw i32 %10, %1
   %12 = srem i32 %11, %9
   %13 = sext i32 %12 to i64
-  %14 = load ptr, ptr %7, align 8
-  %15 = getelementptr inbounds %threads.struct.own_queue, ptr %14, i64 %13
-  %16 = atomicrmw sub ptr %15, i32 1 seq_cst, align 4
-  %17 = icmp sgt i32 %16, 0
-  br i1 %17, label %18, label %28
+  %14 = icmp eq i32 %10, 0
+  %15 = select i1 %14, i32 1, i32 65536
+  %16 = load ptr, ptr %7, align 8
+  %17 = getelementptr inbounds %threads.struct.own_queue, ptr %16, i64 %13
+  %18 = atomicrmw add ptr %17, i32 %15 seq_cst, align 4
+  %19 = and i32 %18, 65535
+  %20 = ashr i32 %18, 16
+  %21 = add nsw i32 %19, %20
+  %22 = icmp sgt i32 %21, 7
+  br i1 %22, label %38, label %23
 
-18:
-  %19 = shl i32 %12, 3
-  %20 = add i32 %19, 8
-  br label %21
+23:
+  %24 = shl nsw i32 %12, 3
+  br label %25
 
-21:
-  %22 = phi i32 [ %16, %18 ], [ %26, %21 ]
-  %23 = sub i32 %20, %22
-  tail call fastcc void @threads.own_run_task(ptr noundef nonnull %0, i32 noundef %23)
-  %24 = load ptr, ptr %7, align 8
-  %25 = getelementptr inbounds %threads.struct.own_queue, ptr %24, i64 %13
-  %26 = atomicrmw sub ptr %25, i32 1 seq_cst, align 4
-  %27 = icmp sgt i32 %26, 0
-  br i1 %27, label %21, label %28
+25:
+  %26 = phi i32 [ %20, %23 ], [ %35, %25 ]
+  %27 = phi i32 [ %19, %23 ], [ %34, %25 ]
+  %28 = sub nsw i32 7, %26
+  %29 = select i1 %14, i32 %27, i32 %28
+  %30 = add nsw i32 %29, %24
+  tail call fastcc void @threads.own_run_task(ptr noundef nonnull %0, i32 noundef %30)
+  %31 = load ptr, ptr %7, align 8
+  %32 = getelementptr inbounds %threads.struct.own_queue, ptr %31, i64 %13
+  %33 = atomicrmw add ptr %32, i32 %15 seq_cst, align 4
+  %34 = and i32 %33, 65535
+  %35 = ashr i32 %33, 16
+  %36 = add nsw i32 %34, %35
+  %37 = icmp sgt i32 %36, 7
+  br i1 %37, label %38, label %25
 
-28:
-  %29 = add nuw nsw i32 %10, 1
-  %30 = load i32, ptr %3, align 8
-  %31 = icmp slt i32 %29, %30
-  br i1 %31, label %8, label %32
+38:
+  %39 = add nuw nsw i32 %10, 1
+  %40 = load i32, ptr %3, align 8
+  %41 = icmp slt i32 %39, %40
+  br i1 %41, label %8, label %42
 
-32:
+42:
   ret void
 }
 
@@ -725,49 +735,57 @@ define internal fastcc void @threads.own_await_offer(ptr noundef %0) unnamed_add
   %3 = getelementptr inbounds %threads.struct.own_worker, ptr %0, i64 0, i32 1
   %4 = load atomic i64, ptr %3 seq_cst, align 8
   %5 = icmp eq i64 %4, 0
-  br i1 %5, label %6, label %17
+  br i1 %5, label %6, label %21
 
 6:
-  %7 = tail call fastcc i64 @threads.own_now()
-  %8 = sub nsw i64 %7, %2
-  %9 = load atomic i32, ptr getelementptr inbounds (%threads.struct.anon, ptr @own_pool, i64 0, i32 3) seq_cst, align 4
-  %10 = icmp eq i32 %9, 0
-  %11 = select i1 %10, i64 100000, i64 2000000
-  %12 = icmp sgt i64 %8, %11
-  br i1 %12, label %17, label %13
+  %7 = phi i64 [ %18, %16 ], [ 0, %1 ]
+  %8 = load atomic i32, ptr getelementptr inbounds (%threads.struct.anon, ptr @own_pool, i64 0, i32 3) seq_cst, align 4
+  %9 = icmp eq i32 %8, 0
+  %10 = select i1 %9, i64 100000, i64 2000000
+  %11 = icmp sgt i64 %7, %10
+  br i1 %11, label %21, label %12
 
-13:
-  %14 = tail call i32 @sched_yield()
-  %15 = load atomic i64, ptr %3 seq_cst, align 8
-  %16 = icmp eq i64 %15, 0
-  br i1 %16, label %6, label %17
+12:
+  %13 = icmp sgt i64 %7, 10000
+  br i1 %13, label %14, label %16
 
-17:
-  %18 = load atomic i64, ptr %3 seq_cst, align 8
-  %19 = icmp eq i64 %18, 0
+14:
+  %15 = tail call i32 @sched_yield()
+  br label %16
+
+16:
+  %17 = tail call fastcc i64 @threads.own_now()
+  %18 = sub nsw i64 %17, %2
+  %19 = load atomic i64, ptr %3 seq_cst, align 8
+  %20 = icmp eq i64 %19, 0
+  br i1 %20, label %6, label %21
+
+21:
+  %22 = load atomic i64, ptr %3 seq_cst, align 8
+  %23 = icmp eq i64 %22, 0
   tail call fastcc void @threads.own_lock(ptr noundef nonnull %0)
-  br i1 %19, label %20, label %31
+  br i1 %23, label %24, label %35
 
-20:
-  %21 = load atomic i64, ptr %3 seq_cst, align 8
-  %22 = icmp eq i64 %21, 0
-  br i1 %22, label %23, label %31
-
-23:
-  %24 = getelementptr inbounds %threads.struct.own_worker, ptr %0, i64 0, i32 5
-  %25 = load i16, ptr %24, align 2
-  %26 = icmp eq i16 %25, 0
-  br i1 %26, label %27, label %31
+24:
+  %25 = load atomic i64, ptr %3 seq_cst, align 8
+  %26 = icmp eq i64 %25, 0
+  br i1 %26, label %27, label %35
 
 27:
-  %28 = getelementptr inbounds %threads.struct.own_worker, ptr %0, i64 0, i32 4
-  store i16 1, ptr %28, align 4
-  %29 = getelementptr inbounds %threads.struct.own_worker, ptr %0, i64 0, i32 6
-  %30 = tail call i32 @pthread_cond_wait(ptr noundef nonnull %29, ptr noundef nonnull %0)
-  store i16 0, ptr %28, align 4
-  br label %31
+  %28 = getelementptr inbounds %threads.struct.own_worker, ptr %0, i64 0, i32 5
+  %29 = load i16, ptr %28, align 2
+  %30 = icmp eq i16 %29, 0
+  br i1 %30, label %31, label %35
 
 31:
+  %32 = getelementptr inbounds %threads.struct.own_worker, ptr %0, i64 0, i32 4
+  store i16 1, ptr %32, align 4
+  %33 = getelementptr inbounds %threads.struct.own_worker, ptr %0, i64 0, i32 6
+  %34 = tail call i32 @pthread_cond_wait(ptr noundef nonnull %33, ptr noundef nonnull %0)
+  store i16 0, ptr %32, align 4
+  br label %35
+
+35:
   ret void
 }
 
