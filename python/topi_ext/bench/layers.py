@@ -43,7 +43,9 @@ class _Net:
 
     def node(self, kind: str, *inputs: Any, **settings: Any) -> str:
         names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-        self.nodes.append(self.onnx.helper.make_node(kind, names, [f"y{len(self.nodes)}"], **settings))
+        self.nodes.append(
+            self.onnx.helper.make_node(kind, names, [f"y{len(self.nodes)}"], **settings)
+        )
         return str(self.nodes[-1].output[0])
 
     def _constant(self, values: Any) -> str:
@@ -57,14 +59,18 @@ class _Net:
         weight = self.random.standard_normal(shape, "float32") / math.sqrt(math.prod(shape[1:]))
         settings = {"strides": [stride] * 2, "dilations": [gap] * 2, "pads": [size // 2 * gap] * 4}
         kind = "depthwise" if groups == inputs else f"to {outputs}" + f" in {groups}" * (groups > 1)
-        self.notes.append(f"{size}x{size}{f'/{stride}' * (stride > 1)}{f'*{gap}' * (gap > 1)} {kind}")
+        self.notes.append(
+            f"{size}x{size}{f'/{stride}' * (stride > 1)}{f'*{gap}' * (gap > 1)} {kind}"
+        )
         bias = self.random.standard_normal(outputs, "float32")
         return self.node("Conv", x, weight, bias, group=groups, **settings)
 
     def activated(self, x: str) -> str:
         kind = self.choice("Relu", "Relu", "LeakyRelu", "HardSwish", "SiLU")
         self.notes[-1] += f" {kind}"
-        return self.node("Mul", x, self.node("Sigmoid", x)) if kind == "SiLU" else self.node(kind, x)
+        return (
+            self.node("Mul", x, self.node("Sigmoid", x)) if kind == "SiLU" else self.node(kind, x)
+        )
 
 
 #: Given the graph, a map and its shape, a kind adds its layers. It gives their map and its channels.
@@ -125,7 +131,9 @@ def _excitation(net: _Net, x: str, shape: tuple[int, int, int]) -> tuple[str, in
     x, channels = _depthwise(net, x, shape)
     net.notes.append("squeeze")
     gate = net.node("Relu", net.conv(net.node("GlobalAveragePool", x), channels, channels // 4))
-    return net.node("Mul", x, net.node("Sigmoid", net.conv(gate, channels // 4, channels))), channels
+    return net.node(
+        "Mul", x, net.node("Sigmoid", net.conv(gate, channels // 4, channels))
+    ), channels
 
 
 def _upsampled(net: _Net, x: str, shape: tuple[int, int, int]) -> tuple[str, int]:
@@ -171,9 +179,11 @@ def measure(block: Block, threads: int) -> dict[str, Any]:
     options.intra_op_num_threads = threads
     session = runtime.InferenceSession(block.model.SerializeToString(), options)
     feeds = {"x": np.random.default_rng(0).standard_normal(block.shape, "float32")}
-    ours, theirs = (functools.partial(x.run, None, feeds) for x in (compile_model(block.model), session))
+    ours, theirs = (
+        functools.partial(x.run, None, feeds) for x in (compile_model(block.model), session)
+    )
     try:
         assert_close(ours()[0], theirs()[0], 1e-3)
     except AssertionError as error:
         raise ValueError(f"{block.label} gives wrong numbers:{error}") from None
-    return in_turn(block.label, ours, theirs, pause=0.1)
+    return in_turn(block.label, ours, theirs, pause=0.06)

@@ -11,7 +11,7 @@ import numpy as np
 #: Other engines' thread pools spin after a call, and would slow whoever came next.
 PAUSE_SECONDS = 0.5
 _ROUND_SECONDS = 0.25
-_SWEEP_SECONDS, _SWEEP_ROUNDS = 0.02, 3
+_SWEEP_SECONDS, _SWEEP_ROUNDS = 0.02, 5
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def against_torchvision(name: str, arguments: list[Any], threads: int) -> Case:
 
 
 def _align(
-    shape: tuple[int, ...], boxes: int, size: tuple[int, int], bins: int, threads: int
+    shape: tuple[int, ...], boxes: int, size: tuple[int, int], bins: Any, threads: int
 ) -> Case:
     data = np.random.default_rng(0).random(shape, "float32")
     rois = random_boxes(boxes, (shape[2], shape[3]), images=shape[0], size=size)
@@ -68,6 +68,8 @@ def _spread(threads: int) -> Case:
 CASES: dict[str, Callable[[int], Case]] = {
     "mask_targets": functools.partial(_align, (12, 1, 800, 1216), 128, (32, 512), 28),
     "large_bins": functools.partial(_align, (1, 32, 600, 600), 8, (300, 600), 7),
+    "one_bin": functools.partial(_align, (2, 512, 20, 20), 100, (2, 16), 1),
+    "rgb_crops": functools.partial(_align, (1, 3, 1080, 1920), 32, (60, 400), (256, 128)),
     "nms_short": functools.partial(_nms, 100, 8),
     "nms_crowded": functools.partial(_nms, 3000, 15),
     "nms_by_class": _by_class,

@@ -75,7 +75,12 @@ def to_kernel_calls(
 
 
 def _pipeline(
-    target: TargetLike, database: Folder | None, winograd: bool, precision: str | None, *, for_machine: bool
+    target: TargetLike,
+    database: Folder | None,
+    winograd: bool,
+    precision: str | None,
+    *,
+    for_machine: bool,
 ) -> tvm.transform.Pass:
     parsed = _checked(target, precision)
     tuned = None if database is None else Database.open(database)
@@ -109,9 +114,7 @@ def _checked(target: TargetLike, precision: str | None) -> Target:
         raise ValueError(f"the target must be llvm or cuda, got {parsed.kind.name}")
     if precision is not None:
         checks.choice("precision", precision, PRECISIONS)
-    if precision == "bfloat16" and not any(
-        x.lhs == BFLOAT16_BITS for x in _offered(parsed)
-    ):
+    if precision == "bfloat16" and not any(x.lhs == BFLOAT16_BITS for x in _offered(parsed)):
         name = parsed.attrs.get("mcpu", parsed.kind.name)
         raise ValueError(
             f"the target {name} has no bfloat16 product, which needs a CPU with AVX512-BF16 or "

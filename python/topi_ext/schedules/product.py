@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import tvm
 from tvm import tirx
 
 from topi_ext.compute.arithmetic import Expr
@@ -34,7 +36,7 @@ class Product(NamedTuple):
         (sums,), out = heads, expanded(stages[-1], stages)
         if not out.reads_in_place(sums.buffer):
             return None
-        return Product(expanded(named[Role.LHS], stages), sums, out)
+        return Product(lhs_of(named[Role.LHS], stages), sums, out)
 
     @property
     def batch(self) -> list[Expr]:
@@ -72,6 +74,20 @@ class Product(NamedTuple):
 
     def store(self, index: Sequence[Expr], total: Expr) -> tirx.BufferStore:
         return tirx.BufferStore(self.out.buffer, self.epilogue(index, total), index)
+
+
+def lhs_of(stage: Formula, stages: Sequence[Formula]) -> Formula:
+    """An axis of one tap is dropped from the indices, so a pointwise layer reads in place."""
+    taps = zip(stage.axes[-3:-1], stage.shape[-3:-1], strict=True)
+    zeros = {axis: as_index(0) for axis, size in taps if ir.constant(size) == 1}
+
+    def plain(load: Any) -> Expr:
+        indices = (ir.substitute(n, zeros) for n in load.indices)
+        pairs = zip(load.indices, indices, strict=True)
+        return load.source[tuple(a if a.same_as(b) else ir.simplify(b) for a, b in pairs)]
+
+    value = ir.rewrite(stage.value, tvm.ir.TensorLoad, lambda x: plain(x) if x.indices else x)
+    return expanded(dataclasses.replace(stage, value=value), stages)
 
 
 def _sizes(stage: Formula) -> list[Expr]:

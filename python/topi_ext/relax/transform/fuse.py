@@ -75,7 +75,10 @@ def FuseLayers(chains: bool) -> tvm.transform.Pass:
                 parsed[name] = func, formulas(func)
         for name, func in mod.functions_items():
             if isinstance(func, relax.Function):
-                fuse = (relax.DataflowBlock, lambda block: _Block(builder, parsed, block).fused(chains))
+                fuse = (
+                    relax.DataflowBlock,
+                    lambda block: _Block(builder, parsed, block).fused(chains),
+                )
                 builder.update_func(name, tvm_ffi.structural_map(func, fuse))
         return relax.transform.DeadCodeElimination()(builder.get())
 

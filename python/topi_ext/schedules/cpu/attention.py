@@ -47,7 +47,9 @@ class Attention(NamedTuple):
         by_rows = all(
             len(stage.shape) >= outer
             and all(map(ir.same, stage.shape[:outer], sums.shape))
-            and all(stage.reads_in_place(x.buffer, outer) for x in stages if x.buffer in stage.sources)
+            and all(
+                stage.reads_in_place(x.buffer, outer) for x in stages if x.buffer in stage.sources
+            )
             for stage in stages
         )
         products = [Product.of(steps.scores), Product.of(steps.values)]

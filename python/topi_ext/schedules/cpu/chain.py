@@ -19,7 +19,7 @@ from topi_ext.schedules.cpu.vectors import assuming, is_vectorizable
 from topi_ext.schedules.formula import Formula, expanded, volume
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.guards import conjuncts, slack
-from topi_ext.schedules.product import Product
+from topi_ext.schedules.product import Product, lhs_of
 
 #: A row of a window is unrolled.
 _MOST_TAPS = 16
@@ -100,7 +100,7 @@ def _product(sums: Formula, stages: Sequence[Formula], out: Formula) -> Layer | 
     lhs = next(x for x in stages if x.facts.role == Role.LHS and x.buffer in sums.sources)
     if sums.facts.batch or len(lhs.shape) != 6 or None in map(constant, lhs.shape[3:]):
         return None
-    product, channels = Product(expanded(lhs, stages), sums, out), lhs.shape[5]
+    product, channels = Product(lhs_of(lhs, stages), sums, out), lhs.shape[5]
     if volume(lhs.shape[3:5]) == 1:
         # Each pixel is read once, so any stride or padding may stay in the source.
         axes, whole = [*lhs.axes[:3], lhs.axes[5]], product.lhs

@@ -56,7 +56,9 @@ class Epilogue(NamedTuple):
                 store_along(
                     program, column, self.width, step, VECTORS * lanes, total.source, total.indices
                 )
-            store_along(program, column, self.width, value, VECTORS * lanes, store.buffer, store.indices)
+            store_along(
+                program, column, self.width, value, VECTORS * lanes, store.buffer, store.indices
+            )
 
 
 def fits_registers(columns: Expr, tile: Tile) -> bool:

@@ -83,7 +83,9 @@ def _sliding_choices(
         params[place] = tirx.decl_buffer([*map(as_index, shape)], dtype, "weights")
         body = winograd.winograd(layers[0], params[place], target, sizes)
         repacked = tirx.PrimFunc(params, func.body, attrs=func.attrs)
-        return _finished(repacked.with_attr(WINOGRAD_KEY, [place, layers[0].down.stride]), body, target)
+        return _finished(
+            repacked.with_attr(WINOGRAD_KEY, [place, layers[0].down.stride]), body, target
+        )
 
     space: dict[str, Sequence[Any]] = {"winograd": [False, True]} if may_transform else {}
     space |= tiling.tile_space(target) if product or any(x.product for x in layers) else {}
@@ -101,4 +103,6 @@ def _finished(func: tirx.PrimFunc, body: tirx.Stmt, target: Target) -> tirx.Prim
     body = keep_rolled(lower_math(lower_lookups(body, target)))
     # Loops and buffers that stand in several places may be defined only once.
     func = ir.with_nests(func, [spread_evenly(body, machine.cores(target))], [])
-    return tirx.transform.ConvertSSA()(tvm.IRModule({"main": func.with_attr(LAYER_KEY, True)}))["main"]
+    return tirx.transform.ConvertSSA()(tvm.IRModule({"main": func.with_attr(LAYER_KEY, True)}))[
+        "main"
+    ]

@@ -27,7 +27,15 @@ from topi_ext.schedules.cpu import dots
 from topi_ext.schedules.cpu.epilogue import Epilogue, fits_registers, is_short
 from topi_ext.schedules.cpu.prefetching import prefetch_run, streamed
 from topi_ext.schedules.cpu.tile import Operands, Sums, Tile, multiplied
-from topi_ext.schedules.cpu.tiling import Config, Tiling, ends_whole, fit, is_worth_threads, odd_lines, span
+from topi_ext.schedules.cpu.tiling import (
+    Config,
+    Tiling,
+    ends_whole,
+    fit,
+    is_worth_threads,
+    odd_lines,
+    span,
+)
 from topi_ext.schedules.cpu.vectors import store_along
 from topi_ext.schedules.formula import Formula, volume
 from topi_ext.schedules.lowering import ir
@@ -35,6 +43,8 @@ from topi_ext.schedules.product import Product
 
 #: Beside a longer sum, a pass over the block costs too little to be worth the code that saves it.
 _SHORT_SUM = 256
+#: Rows so far apart fall in few cache sets. A copy that serves so many columns then pays.
+_ALIASED_BYTES, _MANY_COLUMNS = 1024, 128
 
 
 def tiling(product: Product, target: Target, config: Config) -> Tiling:
@@ -73,7 +83,8 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
     chunk_counts = [*chunks.outer_taps, ceil_div(channels, chunks.length)]
     has_chunks = any(constant(count) != 1 for count in chunk_counts)
     taps_in_chunk, offset = volume(chunks.inner_taps), _offset_in_rows(product)
-    must_pack = offset is None
+    is_aliased = volume([channels]) * tvm.DataType(arithmetic.lhs).itemsize % _ALIASED_BYTES == 0
+    must_pack = offset is None or (is_aliased and tiles.columns >= _MANY_COLUMNS)
     row_count = constant(product.row_count)
     has_spare_rows = row_count is None or row_count % tile.rows != 0
     # A row that is tested or clamped needs an address of its own, and there are too few registers.
@@ -91,8 +102,9 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
     blocks = ceil_div(product.columns, tiles.columns), ceil_div(product.row_count, tiles.rows)
 
     threaded = is_worth_threads(product.sums)
-    # A thread keeps to its rows, as in the layers around it, unless the weights are the larger.
-    order = 1 if volume([product.columns]) > volume(product.rows) else -1
+    # A thread keeps to its rows, as in the layers around it, unless the weights, which come from
+    # further away, are large beside them.
+    order = 1 if 4 * volume([product.columns]) > volume(product.rows) else -1
     with program.tasks([*product.batch, *blocks[::order]], threaded) as (*batch, a, b):
         x, y = (a, b)[::order]
         top, left = y * tiles.rows, x * tiles.columns
@@ -148,7 +160,9 @@ def matmul(product: Product, target: Target, tiles: Tiling) -> tirx.Stmt:
                 [taps_in_chunk * length // dot.terms],
             )
             earlier = in_block if has_chunks else None
-            with multiplied(program, tile, operands, height, width, earlier, steps_back=steps_back) as sums:
+            with multiplied(
+                program, tile, operands, height, width, earlier, steps_back=steps_back
+            ) as sums:
                 if not has_chunks and blocks[0] == 1:
                     _prefetch_next_block(program, product, tiles, y, sums)
                 if in_registers:

@@ -71,7 +71,10 @@ def patch_of(
     # One copy of the transform serves both, through an address and two strides.
     first, zero = source.at([tile[0], *(x.first for x in sides), 0]), as_index(0)
     _, _, width, depth = first.source.shape
-    start, buffer = pointer("patch", source.dtype), tirx.decl_buffer([as_index(2**40)], source.dtype)
+    start, buffer = (
+        pointer("patch", source.dtype),
+        tirx.decl_buffer([as_index(2**40)], source.dtype),
+    )
     places = map(tirx.address_of, (first, spare(zero, zero, zero)))
     program.add(tirx.Bind(start, tirx.call_extern(start.ty, "either", in_place, *places)))
     program.add(tirx.DeclBuffer(buffer, data=start))
@@ -99,7 +102,10 @@ def prefetch_pixel(
     program: Program, layer: Layer, tile: Sequence[Expr], point: Sequence[Expr]
 ) -> None:
     """One pixel of a tile's patch."""
-    source, pixel = layer.source, (x.first + n for x, n in zip(_sides(layer, tile), point, strict=True))
+    source, pixel = (
+        layer.source,
+        (x.first + n for x, n in zip(_sides(layer, tile), point, strict=True)),
+    )
     index = [tile[0], *pixel, 0]
     for load in streamed(source):
         if len(load.indices) == 4 and is_contiguous(load, source.axes[3]):

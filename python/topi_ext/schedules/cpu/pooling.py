@@ -23,6 +23,8 @@ _GATHERED = Config(lanes=4, ordered=False, stream_mib=0)
 _PIXELS_PER_BIN = 32
 #: The same, where a row of bins shares one line of sums.
 _PIXELS_PER_LINED_BIN = 6
+#: A box whose bins grow with it costs at least so many, however few bins it has.
+_PIXELS_PER_ADAPTIVE_BOX = 64
 #: A copied block helps while most of it stays in the L2 cache.
 _COPY_KIB = 2048
 
@@ -85,7 +87,8 @@ def apply(kernel: Kernel, target: Target, config: Config) -> tirx.PrimFunc:
             return separable.separable(kernel, target)
         return PoolingSchedule(kernel, target, config if loops.lanes == 1 else _GATHERED).gathered()
 
-    if loops.lanes == 1:
+    # Repacked, an image's three channels fill no vector.
+    if loops.lanes == 1 or (loops.channels == 3 and separable.applies(kernel)):
         return finish(from_planes())
     repacked = loops.bin_by_bin if _per_bin(kernel) else loops.repacked
     return finish(specialize(_few_boxes(kernel), from_planes, repacked))
@@ -96,7 +99,9 @@ def _few_boxes(kernel: Kernel) -> Expr:
     boxes, _, rows, cols = kernel[Role.TOTAL].shape
     by_line = separable.applies(kernel) and not _per_bin(kernel)
     cost = _PIXELS_PER_LINED_BIN if by_line else _PIXELS_PER_BIN
-    return boxes * (1 if _per_bin(kernel) else rows * cols) * cost < _pixels(kernel)
+    bins = 1 if _per_bin(kernel) else rows * cols
+    is_adaptive = by_line and kernel[Role.TOTAL].has_varying_length
+    return boxes * max(bins * cost, _PIXELS_PER_ADAPTIVE_BOX * is_adaptive) < _pixels(kernel)
 
 
 def _worth_copying(kernel: Kernel, config: Config) -> Expr:

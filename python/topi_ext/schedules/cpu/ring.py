@@ -82,7 +82,10 @@ class Ring:
         sizes = [self._width, self.channels][:: -1 if self.is_planar else 1]
         with program.loop("outer", sizes[0]) as outer:
             x, channel = (inner, outer) if self.is_planar else (outer, inner)
-            value, index = self._layer.source.at([image, row, x, channel]), place(x, channel).indices
+            value, index = (
+                self._layer.source.at([image, row, x, channel]),
+                place(x, channel).indices,
+            )
             store_along(program, inner, sizes[1], value, 2 * self._lanes, self._buffer, index)
 
     def prefetch(self, image: Expr, left: Expr, pixels: int) -> None:

@@ -19,7 +19,7 @@ from topi_ext.core.roles import Role
 from topi_ext.core.spec import as_index
 from topi_ext.schedules.cpu import machine
 from topi_ext.schedules.cpu.tables import schedule_tables
-from topi_ext.schedules.cpu.vectors import prefetch, store_vector
+from topi_ext.schedules.cpu.vectors import prefetch, store_along, store_vector
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.flat import flattened
@@ -46,7 +46,7 @@ def applies(kernel: Kernel) -> bool:
         return True
     # Fixed samples repay a line only if it has several of them, in several channels.
     total = kernel[Role.TOTAL]
-    is_rich = math.prod(pixels[1].shape[1:]) > 4 and (constant(total.shape[1]) or 0) >= 4
+    is_rich = math.prod(pixels[1].shape[1:]) > 4 and (constant(total.shape[1]) or 0) >= 3
     return total.facts.linear and is_rich and not groups
 
 
@@ -138,8 +138,9 @@ class _Planes:
         self.program = Program()
         self.lanes = machine.vector_lanes(target, self.total.dtype)
         self.channels = as_index(self.total.shape[1])
-        #: The channels of a band.
-        self.width = min(constant(self.channels) or 1, self.lanes)
+        #: The channels of a band, and its lanes. Three colours take four, which repeat the last.
+        self.kept = min(constant(self.channels) or 1, self.lanes)
+        self.width = 4 if self.kept == 3 else self.kept
         self.combine: Any = tirx.Add if self.total.facts.linear else tirx.Max
         self.start = tirx.const(0, self.total.dtype) if self.total.init is None else self.total.init
         #: Each bin has planes of its own.
@@ -185,10 +186,10 @@ class _Planes:
                 else high
             )
             by_line = program.let(tirx.all(by_line, high - low <= most, high - low >= _NARROW))
-        bands = ceil_div(te.min(self.channels - first, _CHANNELS), self.width)
+        bands = ceil_div(te.min(self.channels - first, _CHANNELS), self.kept)
         with program.counted("band", bands) as band, program.loop("i", self.rows.bins) as i:
             # The last band steps back to stay whole. Two tasks may then store the same values.
-            c = program.bind("c", te.min(first + band * self.width, self.channels - self.width))
+            c = program.bind("c", te.min(first + band * self.kept, self.channels - self.kept))
             if not self.per_bin:
                 with program.when(tirx.all(by_line, self.image >= 0)):
                     self._fill_line(c, i, as_index(0), low, high)
@@ -236,6 +237,7 @@ class _Planes:
         return program.bind("low", low), program.bind("high", high)
 
     def _read(self, c: Expr, i: Expr, j: Expr, y: Expr, x: Expr) -> Expr:
+        c = c if self.width == self.kept else te.min(c, self.channels - 1)
         return self.features.at([*((i, j) if self.per_bin else ()), self.image, y, x, c])
 
     def _started(self, lanes: int) -> Any:
@@ -286,7 +288,17 @@ class _Planes:
         rows, cols = self.rows.bins, self.cols.bins
         start = ((self.k * self.channels + c) * rows + i) * cols
         out = Side(self.kernel[Role.OUT].buffer, start, as_index(rows * cols))
-        self._transpose(Side(sums, as_index(0), as_index(self.width)), out, cols, self.width)
+        source, program = Side(sums, as_index(0), as_index(self.width)), self.program
+        if self.width == self.kept:
+            return self._transpose(source, out, cols, self.width)
+        lines, x = (
+            program.allocate("lines", [self.width, cols], self.total.dtype),
+            tirx.Var("x", "int64"),
+        )
+        self._transpose(source, Side(lines, as_index(0), as_index(cols)), cols, self.width)
+        with program.loop("n", self.kept) as n:
+            value, index = lines[n, x].astype(out.buffer.dtype), [self.k, c + n, i, x]
+            return store_along(program, x, cols, value, self.lanes, out.buffer, index)
 
     def _transpose(self, source: Side, target: Side, lines: int, length: int) -> None:
         program, matrix = self.program, (source, target, as_index(lines), as_index(length))

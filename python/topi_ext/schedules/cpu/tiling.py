@@ -91,7 +91,10 @@ def register_tile(config: Config, target: Target, rows: Expr, columns: Expr) -> 
         or (constant(columns) and math.ceil(wide / (n * lanes)) * n * lanes <= room)
     ]
     fitting = [
-        (height, n) for n in counts for height in range(1, 13) if (height + 1) * n + 1 <= registers
+        (height, n)
+        for n in counts
+        for height in range(1, 13)
+        if (height + 1) * n + 1 <= registers and (n > 1 or height <= registers // 2)
     ]
     fitting = _nearest(fitting, lambda tile: tile[1] * lanes, config.tile_columns)
     height, count = min(_nearest(fitting, lambda tile: tile[0], config.tile_rows), key=cycles)
@@ -134,7 +137,9 @@ def ends_whole(rows: int | None, block_rows: int, tile_rows: int) -> bool:
 
 def is_worth_threads(*sums: Formula) -> bool:
     """A few columns take as long as a vector of them."""
-    vectors = (x.work // volume(x.shape[-1:]) * math.ceil(volume(x.shape[-1:]) / 8) for x in sums if x.work)
+    vectors = (
+        x.work // volume(x.shape[-1:]) * math.ceil(volume(x.shape[-1:]) / 8) for x in sums if x.work
+    )
     return sum(vectors) >= _THREADED
 
 

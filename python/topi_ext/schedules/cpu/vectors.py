@@ -109,6 +109,7 @@ def pieces(count: int) -> list[int]:
 
 def assuming(value: Expr, test: Expr, holds: bool) -> Expr:
     """`value`, less one test of its choices."""
+
     def choose(call: tvm.ir.Call) -> Expr:
         if not ir.is_choice(call):
             return call

@@ -138,7 +138,9 @@ def winograd(layer: Layer, weights: Any, target: Target, tiles: Tiling) -> tirx.
                 index = [image, down * TILE + i, across * TILE + j, x * tiles.columns + channel]
                 total = result(i, j, channel)
                 value = product.epilogue(index, total if is_float else descaled(total, form))
-                store_along(program, channel, width, value, VECTORS * lanes, layer.out.buffer, index)
+                store_along(
+                    program, channel, width, value, VECTORS * lanes, layer.out.buffer, index
+                )
     return ir.importing(EITHER, program.body)
 
 
@@ -198,4 +200,6 @@ def _sum_directly(
         seen = program.bind("seen", product.lhs.at([*pixel, *unravel(tap, [3, 3]), k]))
         with program.loop("panel", panels) as panel, program.lanes(PANEL) as lane:
             total = line(panel * PANEL + lane)
-            program.assign(total, total + seen * weights[FACTORS**2 + tap, first_panel + panel, k, lane])
+            program.assign(
+                total, total + seen * weights[FACTORS**2 + tap, first_panel + panel, k, lane]
+            )
