@@ -73,7 +73,7 @@ class _Net:
         )
 
 
-#: Given the graph, a map and its shape, a kind adds its layers. It gives their map and its channels.
+#: Given the graph, a map and its shape, a kind adds its layers, and gives a map and its channels.
 Kind = Callable[[_Net, str, tuple[int, int, int]], tuple[str, int]]
 
 

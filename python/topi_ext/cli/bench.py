@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=["operators"],
         metavar="WORKLOAD",
-        help="ONNX files, workloads, suites, 'all', or the sweeps 'sweep' and 'layers' (default: operators)",
+        help="model files, workloads, suites, 'all', 'sweep' or 'layers' (default: operators)",
     )
     compile.add_model_options(parser)
     parser.add_argument(

@@ -46,11 +46,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="keep 3x3 convolutions direct, which is slower and rounds less",
     )
-    parser.add_argument(
-        "--precision",
-        choices=PRECISIONS,
-        help="of float convolutions and matmuls, on a CPU that has it (default: the file's)",
-    )
+    add_precision(parser)
     parser.add_argument(
         "--shape",
         type=shape,
@@ -58,6 +54,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="INPUT=1,3,H,W",
         help="an input's shape, in place of the model's; a name stands for any extent",
+    )
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="of float convolutions and matmuls, on a CPU that has it (default: the file's)",
     )
 
 

@@ -70,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--boxes", type=Path, metavar="FILE.npy", help="your own (K, 5) boxes to measure on"
     )
+    compile.add_precision(parser)
     shipping.add_target(parser)
     parser.add_argument(
         "--tracker", type=_address, metavar="HOST:PORT", help="measure through this RPC tracker"
@@ -134,7 +135,7 @@ def _search(arguments: argparse.Namespace) -> Callable[..., tuning.Result]:
         if settings or arguments.dtype:
             raise ValueError("a model has its own settings and dtypes")
         mod = import_model(name, dict(arguments.shape))
-        return functools.partial(tuning.tune_model, mod, boxes=boxes)
+        return functools.partial(tuning.tune_model, mod, boxes=boxes, precision=arguments.precision)
     elif name.startswith("fasterrcnn_"):
         return functools.partial(tuning.tune_model, _detector(name, arguments), boxes=boxes)
     else:
@@ -210,15 +211,17 @@ def _report(console: Console, result: tuning.Result, trials: int) -> None:
     for kernel in result.kernels:
         tried = sum(not trial.default for trial in kernel.trials)
         trials -= tried
-        choice = _tiles(kernel.tiles) or ("tuned" if kernel.after < kernel.before else "default")
+        choice = _tiles(kernel.tiles) or "default"
         times = map(_milliseconds, (kernel.before, kernel.after))
         table.add_row(Text(kernel.name), str(kernel.calls), str(tried), *times, Text(choice))
     console.print(table)
-    for name, reason in result.skipped.items():
-        console.print(f"not tuned: {name}, as {reason}", soft_wrap=True)
+    for reason in dict.fromkeys(result.skipped.values()):
+        names = ", ".join(name for name, own in result.skipped.items() if own == reason)
+        console.print(f"not tuned, as {reason}: {names}", soft_wrap=True)
     if trials > 0:
         console.print("There are no more schedules to try.")
+    before, after = result.model or (result.before, result.after)
     console.print(
-        f"before: {_milliseconds(result.before)}, after: {_milliseconds(result.after)} "
-        f"({result.before / result.after:.2f}x)"
+        f"before: {_milliseconds(before)}, after: {_milliseconds(after)} ({before / after:.2f}x)"
+        + ", for the whole model" * bool(result.model)
     )

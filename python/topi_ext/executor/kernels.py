@@ -47,13 +47,14 @@ def built(functions: Mapping[ir.GlobalVar, tirx.PrimFunc], target: Target) -> tv
     """`tvm.tirx.build`, for functions that have no packed interface."""
     lower, finalize, _ = tirx.get_default_tir_pipeline(target)
     # That pass would export the host function a second time.
-    with target, tvm.transform.PassContext(disabled_pass=["tirx.AnnotateEntryFunc"]):
+    unexported = ["tirx.AnnotateEntryFunc"]
+    with target, tvm.transform.PassContext(disabled_pass=unexported):
         mod = tirx.transform.BindTarget(target.with_host(target))(tvm.IRModule(functions))
         layers = {x: func for x, func in mod.functions.items() if LAYER_KEY in func.attrs}
         # A call is lowered only beside what it calls.
         stubs = {x: func.with_body(tirx.Evaluate(0)) for x, func in layers.items()}
         others = lower(tvm.IRModule({**mod.functions, **stubs}))
-        with tvm.transform.PassContext(disabled_pass=NEEDLESS_FOR_LAYERS):
+        with tvm.transform.PassContext(disabled_pass=[*unexported, *NEEDLESS_FOR_LAYERS]):
             lowered = {**others.functions, **lower(tvm.IRModule(layers)).functions}
         mod = tvm.IRModule({x: _scoped(func, x.name_hint) for x, func in lowered.items()})
         return tvm.get_global_func("target.build.llvm")(finalize()(mod), target)

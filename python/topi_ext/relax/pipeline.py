@@ -95,6 +95,12 @@ def _pipeline(
     return tvm.transform.module_pass(transform, opt_level=0, name="TopiExtPipeline")
 
 
+def scheduled_calls(fused: ir.IRModule, target: Target) -> ir.IRModule:
+    """From the kernels of `FuseKernels`, marked or not, to what `to_kernel_calls` gives."""
+    passes = [ScheduleOperators(target), schedule_rest(target), *stages(target).lower]
+    return tvm.transform.Sequential(passes)(fused)
+
+
 def FuseKernels(
     target: TargetLike, *, winograd: bool = True, precision: str | None = None
 ) -> tvm.transform.Pass:

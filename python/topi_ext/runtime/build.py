@@ -30,7 +30,7 @@ config_source: contextvars.ContextVar[ConfigSource | None] = contextvars.Context
 NEEDLESS_FOR_LAYERS = (
     *("s_tir.CompactBufferAllocation", "s_tir.HoistIfThenElse", "s_tir.InjectPermutedLayout"),
     *("s_tir.InjectVirtualThread", "s_tir.RenormalizeSplitPattern", "s_tir.LoopPartition"),
-    *("tirx.AnnotateEntryFunc", "tirx.RemoveNoOp"),
+    "tirx.RemoveNoOp",
 )
 
 

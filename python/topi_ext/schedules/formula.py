@@ -143,7 +143,7 @@ def inlined(stages: Sequence[Formula], kept: Collection[Any]) -> list[Formula]:
 
 
 def expanded(stage: Formula, stages: Sequence[Formula]) -> Formula:
-    """`stage` in terms of tensors and of reductions alone. A reduction stands as a copy of itself."""
+    """`stage` in terms of tensors and reductions alone. A reduction stands as a copy of itself."""
     if stage.steps:
         return Formula.copy(stage.buffer)
     for other in reversed(stages):

@@ -25,8 +25,8 @@ _SAMPLE_MS = 5
 
 class Built(NamedTuple):
     path: str
-    #: The place of the input that the kernel takes as Winograd's weights.
-    transformed: int | None = None
+    #: The place of the input that the kernel takes as Winograd's weights, and the stride.
+    transformed: Sequence[int] = ()
 
 
 class Job(NamedTuple):
@@ -84,10 +84,10 @@ def _trial(job: Job, module: Any, device: Any, load: Callable[[str], Any]) -> li
 class _Kernel:
     def __init__(self, built: Built, module: Any, problem: Problem, device: Any) -> None:
         self.built, self._problem, self._module = built, problem, module
-        arrays = [
-            transform_weights(array) if place == built.transformed else array
-            for place, array in enumerate(problem.inputs)
-        ]
+        arrays = list(problem.inputs)
+        if built.transformed:
+            place, stride = built.transformed
+            arrays[place] = transform_weights(arrays[place], stride)
         arrays += [np.full(x.shape, problems.garbage(x), x.dtype) for x in problem.outputs]
         self._tensors = [tvm.runtime.tensor(array, device) for array in arrays]
         self._timer = module.time_evaluator("main", device, number=1, min_repeat_ms=_SAMPLE_MS)

@@ -11,8 +11,7 @@ class Trial:
     kernel: str
     #: Whether it is the schedule that the kernel has with no tuning.
     default: bool
-    #: None for a kernel in meta-schedule's own space.
-    tiles: dict[str, Any] | None
+    tiles: dict[str, Any]
     #: The time of a run, or None with the reason for its rejection in `error`.
     seconds: float | None
     error: str | None
@@ -28,7 +27,7 @@ class KernelResult:
     #: Seconds for a run with the default schedule and with the chosen one, measured in turn.
     before: float
     after: float
-    #: The chosen tiles, or None if the default stays or the kernel is in meta-schedule's own space.
+    #: The chosen tiles, or None if the default stays.
     tiles: dict[str, Any] | None
     #: In the order of measurement, which starts with the default.
     trials: tuple[Trial, ...]
@@ -39,6 +38,8 @@ class Result:
     kernels: tuple[KernelResult, ...]
     #: The kernels of a model that cannot be tuned, each with the reason.
     skipped: dict[str, str]
+    #: Seconds for the whole model, untuned and tuned, if it could be run.
+    model: tuple[float, float] | None = None
 
     @property
     def before(self) -> float:

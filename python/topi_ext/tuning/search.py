@@ -5,7 +5,7 @@ import dataclasses
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,13 +19,15 @@ from topi_ext.runtime.database import FAILED, Record
 from topi_ext.schedules import marks
 from topi_ext.tuning.measurement import MARGIN, Built, Job
 from topi_ext.tuning.results import KernelResult, Trial
-from topi_ext.tuning.space import Candidate, ConfigSpace, StockSpace
+from topi_ext.tuning.space import Candidate, ConfigSpace
 from topi_ext.tuning.store import Store
 from topi_ext.tuning.tasks import Task
 
 Progress = Callable[[Trial], None]
 #: The default's samples and then the candidate's, or why the trial failed.
 Outcome = list[float] | str
+#: A candidate and its seconds.
+Choice = tuple[Candidate, float]
 
 #: The winner must be within `MARGIN` of the default's time in this share of the rounds.
 _MAJORITY = 0.75
@@ -42,7 +44,7 @@ class Search:
         self._progress = progress or (lambda _: None)
         with target:
             offered = marks.choices(task.mod["main"], target, own_weights=True)
-        self.space = (ConfigSpace if offered.default else StockSpace)(task.mod, target, offered)
+        self.space = ConfigSpace(task.mod, target, offered)
         self._entries: list[tuple[Candidate, Trial]] = []
         self._incumbent: Candidate | None = None
         #: The default's build, which every candidate is checked and timed against.
@@ -73,6 +75,10 @@ class Search:
     def _default_seconds(self) -> float | None:
         return next((t.seconds for _, t in self._entries if t.default and t.seconds), None)
 
+    @property
+    def before(self) -> float:
+        return self._default_seconds or FAILED
+
     def job(self, built: Built) -> Job:
         threads = int(self._target.attrs.get("num-cores", host.cores()))
         return Job(self.task.problem, self.task.operator, built, self.baseline, threads)
@@ -94,21 +100,24 @@ class Search:
             self._append(candidate, seconds, error=error)
             self._progress(self._add(candidate, seconds, error, False))
 
-    def finish(self, retime: Callable[["Search", Candidate], Outcome]) -> KernelResult:
+    def finalists(self) -> list[Candidate]:
         """The quickest of many trials owe something to luck, so they meet the default again."""
-        before = self._default_seconds or FAILED
-        winner, after = self.space.default, before
         ranked = sorted(self.measured, key=lambda pair: pair[1])[:_FINALISTS]
-        finalists = [*(c for c, seconds in ranked if seconds < MARGIN * before), self._incumbent]
-        for candidate in {c.effect: c for c in finalists if c}.values():
-            if not isinstance(samples := retime(self, candidate), str):
-                usual, own = np.reshape(samples, (2, -1))
-                if np.mean(own < MARGIN * usual) >= _MAJORITY and self.seconds(samples) < after:
-                    winner, after = candidate, self.seconds(samples)
+        quick = [x for x, seconds in ranked if seconds < MARGIN * self.before]
+        return list({x.effect: x for x in (*quick, self._incumbent) if x}.values())
+
+    def winner(self, retimed: Sequence[tuple[Candidate, Outcome]]) -> Choice:
+        best = self.space.default, self.before
+        for candidate, samples in retimed:
+            if not isinstance(samples, str) and is_faster(samples):
+                best = min(best, (candidate, self.seconds(samples)), key=lambda pair: pair[1])
+        return best
+
+    def finish(self, winner: Candidate, after: float) -> KernelResult:
         tiles = None if winner.default else _tiles(winner)
         self._append(winner, after, chosen=True, tiles=tiles)
         trials = tuple(trial for _, trial in self._entries)
-        return KernelResult(self.task.name, self.task.calls, before, after, tiles, trials)
+        return KernelResult(self.task.name, self.task.calls, self.before, after, tiles, trials)
 
     def _append(self, candidate: Candidate, seconds: float, **more: Any) -> None:
         if self._store:
@@ -123,8 +132,14 @@ class Search:
         return trial
 
 
-def _tiles(candidate: Candidate) -> dict[str, Any] | None:
-    return candidate.config and dataclasses.asdict(candidate.config)
+def is_faster(samples: Sequence[float], margin: float = MARGIN) -> bool:
+    usual, own = np.reshape(samples, (2, -1))
+    # With many rounds, two standard deviations above a half will do.
+    return bool(np.mean(own < margin * usual) >= min(_MAJORITY, 0.5 + len(own) ** -0.5))
+
+
+def _tiles(candidate: Candidate) -> dict[str, Any]:
+    return dataclasses.asdict(candidate.config)
 
 
 def _same_task(stored: dict[str, Any], key: dict[str, Any]) -> bool:

@@ -20,16 +20,15 @@ from topi_ext.runtime.interrupts import interruptible
 from topi_ext.schedules import marks
 from topi_ext.schedules.dispatch import TargetLike
 from topi_ext.tuning import space, tasks, workers
+from topi_ext.tuning.in_model import InModel
 from topi_ext.tuning.remote import Tracker
-from topi_ext.tuning.results import KernelResult
-from topi_ext.tuning.search import Outcome, Progress, Search
+from topi_ext.tuning.results import Result
+from topi_ext.tuning.search import Choice, Outcome, Progress, Search
 from topi_ext.tuning.space import Candidate
 from topi_ext.tuning.store import Store
 
 #: Candidates measured between two trainings of the cost model.
 BATCH = 4
-#: The cost model ranks at random until it has learnt from this many trials.
-_WARM_UP = 5
 
 #: The search for a task's module and name, or None if the task cannot be tuned.
 Planner = Callable[[tvm.IRModule, str], Search | None]
@@ -74,16 +73,12 @@ class Session:
             raise
 
     def components(self, plan: Planner) -> dict[str, Any]:
-        # One thread is quickest on so few rows, and leaves none spinning beside a measurement.
-        model = ms.cost_model.XGBModel(
-            extractor=space.Features(), num_warmup_samples=_WARM_UP, num_tuning_cores=1
-        )
         return {
             "space": ms.space_generator.ScheduleFn(self._design_space, [], [], {}),
             "strategy": _Strategy(self, plan),
             "builder": self.builder,
             "runner": _Runner(self),
-            "cost_model": model,
+            "cost_model": space.cost_model(),
         }
 
     def _design_space(self, sch: s_tir.Schedule) -> s_tir.Schedule:
@@ -94,29 +89,61 @@ class Session:
             offered = marks.choices(sch.mod["main"], self.target, own_weights=True)
         return marks.marked(sch.mod, self.target, offered, offered.default)
 
-    def run(self, found: Sequence[tasks.Task]) -> tuple[KernelResult, ...]:
-        """Go on until the tasks have had their trials between them, stored ones included."""
-        target, store = self.target, Store(self._work_dir, self.target)
-        searches = {task.name: Search(task, target, store, self._progress) for task in found}
-        self.budget = self._trials - sum(search.tried for search in searches.values())
-        parts = self.components(lambda _, name: searches[name])
-        rules, strategy = parts.pop("space"), parts.pop("strategy")
-        each = [_compat.tune_context(x.mod, target, rules, strategy.clone(), x.name) for x in found]
-        # The strategies end the search, since they know of stored trials.
-        parts |= {"max_trials_global": 2**31 - 1, "database": "memory", "work_dir": ""}
+    def run(self, found: Sequence[tasks.Task], model: InModel | None = None) -> Result:
+        """Go on until the tasks have had their trials between them, stored ones included.
+
+        With a `model`, its layers are measured inside it, and it has the last word.
+        """
+        store = Store(self._work_dir, self.target)
+        searches = [Search(task, self.target, store, self._progress) for task in found]
+        inside = [x for x in searches if x.task.conditions == tasks.IN_MODEL]
+        alone, left = [x for x in searches if x not in inside], self._trials
+        left -= sum(search.tried for search in searches)
         try:
             with _compat.without_notebook_tables(), interruptible():
-                ms.tune_tasks(tasks=each, task_weights=[task.calls for task in found], **parts)
-            return tuple(search.finish(self._retime) for search in searches.values())
+                share = math.ceil(left * len(alone) / len(searches))
+                choices = self._search_alone(alone, share)
+                if model is None:
+                    return Result(tuple(x.finish(*choices[x]) for x in searches), {})
+                model.search(inside, left - share + int(self.budget))
+                choices |= {x: self._checked(x, *own) for x, own in model.winners(inside).items()}
+                choices, times = model.accepted(choices)
+                return Result(tuple(x.finish(*choices[x]) for x in searches), {}, times)
         except Exception as error:
             raise self.failure or error from None
         finally:
             self.machine.close()
             self.builder.pool.shutdown()
 
+    def _search_alone(self, searches: Sequence[Search], trials: int) -> dict[Search, Choice]:
+        named, self.budget = {search.task.name: search for search in searches}, trials
+        parts = self.components(lambda _, name: named[name])
+        rules, strategy, found = (
+            parts.pop("space"),
+            parts.pop("strategy"),
+            [x.task for x in searches],
+        )
+        each = [
+            _compat.tune_context(x.mod, self.target, rules, strategy.clone(), x.name) for x in found
+        ]
+        # The strategies end the search, since they know of stored trials.
+        parts |= {"max_trials_global": 2**31 - 1, "database": "memory", "work_dir": ""}
+        if searches:
+            ms.tune_tasks(tasks=each, task_weights=[task.calls for task in found], **parts)
+        return {x: x.winner([(c, self._retime(x, c)) for c in x.finalists()]) for x in searches}
+
     def _retime(self, search: Search, candidate: Candidate) -> Outcome:
         (built,) = self.builder.run([candidate.sch.mod], self.target)
         return built if isinstance(built, str) else self.machine.run([search.job(built)])[0]
+
+    def _checked(self, search: Search, winner: Candidate, seconds: float) -> Choice:
+        """A whole model says nothing of one kernel's numbers, so a winner is also run alone."""
+        if not winner.default:
+            (built,) = self.builder.run([search.space.default.sch.mod], self.target)
+            search.baseline = None if isinstance(built, str) else built
+            if not search.baseline or isinstance(self._retime(search, winner), str):
+                return search.space.default, search.before
+        return winner, seconds
 
 
 @derived_object
@@ -138,11 +165,7 @@ class _Strategy(ms.search_strategy.PySearchStrategy):
         self._left, self._batch, self._model = max_trials, min(per_batch, BATCH), model
         self._search = self._plan(*self._task)
         if self._search and (resumed := self._search.measured):
-            model.update(
-                _compat.tune_context(self._task[0], self._session.target),
-                [ms.MeasureCandidate(candidate.sch, []) for candidate, _ in resumed],
-                [ms.runner.RunnerResult([seconds], None) for _, seconds in resumed],
-            )
+            space.teach(model, self._task[0], self._session.target, resumed)
 
     def generate_measure_candidates(self) -> list[ms.MeasureCandidate] | None:
         session, search = self._session, self._search

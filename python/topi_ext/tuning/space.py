@@ -1,40 +1,36 @@
-"""Where a kernel's candidates come from: its configs, or else meta-schedule's own rules."""
+"""Where a kernel's candidates come from, and what the cost model knows of them."""
 
 import dataclasses
-import functools
-import json
 import math
 import random
-import warnings
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
-import tvm_ffi
 from tvm import s_tir
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
 from topi_ext.runtime import _compat
-from topi_ext.runtime.database import Record, replay
+from topi_ext.runtime.database import Record
 from topi_ext.schedules import marks
-from topi_ext.schedules.cpu import machine
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.rule import Choices
 
 #: The cost model ranks the neighbours of this many of the best, and this many random points.
-_PARENTS, _STRANGERS = 2, 8
-_POPULATION = 32
-#: The rules need these, and a target need not state them. Every CUDA device has this much.
-_CUDA_LIMITS = {"max_threads_per_block": 1024, "max_shared_memory_per_block": 49152}
+_PARENTS, _STRANGERS = 2, 4
+#: It is given this many of them for each candidate that is wanted. Each takes a schedule to make.
+_RANKED = 4
+#: The cost model ranks at random until it has learnt from this many trials.
+_WARM_UP = 5
 
 
 class Candidate(NamedTuple):
     sch: s_tir.Schedule
     default: bool
-    #: None in meta-schedule's own space.
     config: Any
     #: Equal for candidates that give the same code.
     effect: Any
@@ -68,12 +64,12 @@ class ConfigSpace:
             return [config for effect, config in by_effect.items() if effect not in seen]
 
         near = [config for parent in ranked[:_PARENTS] for config in self._neighbours(parent)]
-        self._random.shuffle(near)
         # Whatever is left of a small space lies next to something that was measured.
         configs = fresh([*near, *(self._sample() for _ in range(_STRANGERS))]) or fresh(
             [config for parent in ranked for config in self._neighbours(parent)]
         )
-        pool = [self.candidate(config) for config in configs]
+        self._random.shuffle(configs)
+        pool = [self.candidate(config) for config in configs[: _RANKED * count]]
         if len(pool) > count:
             scored = [ms.MeasureCandidate(candidate.sch, []) for candidate in pool]
             scores = model.predict(_compat.tune_context(self._mod, self._target), scored)
@@ -92,77 +88,37 @@ class ConfigSpace:
         return dataclasses.replace(self._offered.default, **chosen)
 
 
-class StockSpace:
-    """TVM's rules and evolutionary search, for a kernel that has no configs."""
-
-    def __init__(self, mod: tvm.IRModule, target: Target, offered: Choices) -> None:
-        self._mod, self._target = mod, target
-        self.default = Candidate(marks.marked(mod, target, offered, None), True, None, None)
-
-    def restore(self, record: Record) -> Candidate:
-        if record.note["default"]:
-            return self.default
-        steps, decisions = record.trace
-        # The last two steps find the root block and put the note on it.
-        return _stock(replay([steps[:-2], decisions], self._mod["main"]))
-
-    def propose(
-        self, count: int, measured: Sequence[tuple[Candidate, float]], model: Any
-    ) -> list[Candidate]:
-        known = ms.database.MemoryDatabase()
-        workload = known.commit_workload(self._mod)
-        for candidate, seconds in measured:
-            if not candidate.default:
-                known.commit_tuning_record(
-                    ms.database.TuningRecord(candidate.sch.trace, workload, [seconds])
-                )
-        try:
-            self._context.pre_tuning(_POPULATION, _POPULATION, None, known, model)
-            found = self._context.generate_measure_candidates() or []
-            self._context.post_tuning()
-        except (s_tir.ScheduleError, RuntimeError, ValueError) as error:
-            warnings.warn(f"meta-schedule cannot search a kernel: {error!s:.200}", stacklevel=2)
-            return []
-        seen = {candidate.effect for candidate, _ in measured}
-        by_effect = {candidate.effect: candidate for candidate in (_stock(x.sch) for x in found)}
-        return [candidate for effect, candidate in by_effect.items() if effect not in seen][:count]
-
-    @functools.cached_property
-    def _context(self) -> ms.TuneContext:
-        kind = self._target.kind.name
-        needed = _CUDA_LIMITS if kind == "cuda" else {"num-cores": machine.cores(self._target)}
-        # Named by kind, the rules leave out those for int8 and tensor-core intrinsics.
-        # The one for custom rules prints a warning for every pooling layer, and applies none.
-        custom = ms.schedule_rule.ApplyCustomRule
-        rules = [rule for rule in ms.ScheduleRule.create(kind) if not isinstance(rule, custom)]
-        generator = ms.space_generator.PostOrderApply(None, rules, kind, kind)
-        strategy = ms.search_strategy.EvolutionarySearch(
-            population_size=_POPULATION, init_min_unmeasured=4, genetic_num_iters=1
-        )
-        target = Target({**needed, **json.loads(str(self._target))})
-        return _compat.tune_context(self._mod, target, generator, strategy)
-
-
-def _stock(sch: s_tir.Schedule) -> Candidate:
-    return Candidate(sch, False, None, tvm_ffi.structural_hash(sch.mod))
-
-
 @derived_object
 class Features(ms.feature_extractor.PyFeatureExtractor):
-    """For a marked function, its config and sizes: its loops do not exist yet."""
-
-    def __init__(self) -> None:
-        self._per_store = ms.feature_extractor.PerStoreFeature()
+    """A marked function's config and sizes: its loops do not exist yet."""
 
     def extract_from(self, context: Any, candidates: Sequence[Any]) -> list[tvm.runtime.Tensor]:
-        return [self._features(context, candidate) for candidate in candidates]
+        return [
+            tvm.runtime.tensor(_features(candidate.sch.mod["main"])) for candidate in candidates
+        ]
 
-    def _features(self, context: Any, candidate: Any) -> tvm.runtime.Tensor:
-        func = candidate.sch.mod["main"]
-        if (config := marks.read_marks(func)) is None:
-            return self._per_store.extract_from(context, [candidate])[0]
-        row = np.zeros((1, self._per_store.feature_vector_length), "float32")
-        row[0, : len(config)] = np.log2(np.add([*config.values()], 1))
-        sizes = [ir.constant(n) or 0 for param in func.params[:-3:-1] for n in param.shape[::-1]]
-        row[0, 16 : 16 + len(sizes)] = [math.log2(n + 1) for n in sizes]
-        return tvm.runtime.tensor(row)
+
+def _features(func: Any) -> np.ndarray:
+    row, config = np.zeros((1, 64), "float32"), marks.read_marks(func) or {}
+    # A field has the same column in every kernel, so what one teaches serves the others.
+    for name, value in config.items():
+        row[0, zlib.crc32(name.encode()) % 47] += math.log2(value + 2)
+    sizes = [ir.constant(n) or 0 for param in func.params[:-3:-1] for n in param.shape[::-1]]
+    row[0, 48 : 48 + len(sizes)] = [math.log2(n + 1) for n in sizes]
+    return row
+
+
+def cost_model() -> Any:
+    # One thread is quickest on so few rows, and leaves none spinning beside a measurement.
+    return ms.cost_model.XGBModel(
+        extractor=Features(), num_warmup_samples=_WARM_UP, num_tuning_cores=1
+    )
+
+
+def teach(model: Any, mod: tvm.IRModule, target: Target, measured: Sequence[Any]) -> None:
+    """From pairs of a candidate and its seconds."""
+    model.update(
+        _compat.tune_context(mod, target),
+        [ms.MeasureCandidate(candidate.sch, []) for candidate, _ in measured],
+        [ms.runner.RunnerResult([seconds], None) for _, seconds in measured],
+    )

@@ -15,11 +15,10 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
 from topi_ext.compute.nn.matmul import BFLOAT16_BITS
-from topi_ext.compute.nn.quantized import BYTES
 from topi_ext.core.operator import Operator
 from topi_ext.core.spec import Input, Spec
-from topi_ext.relax.pipeline import FuseKernels
 from topi_ext.runtime import database
+from topi_ext.schedules import marks
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering.ir import collect, constant
 from topi_ext.tuning import problems
@@ -29,6 +28,8 @@ from topi_ext.tuning.problems import Arrays, Problem
 _ASSUMED, _ASSUMED_OTHERWISE = {"images": 1, "boxes": 300}, 64
 #: As work: in a model, the schedule alone decides whether threads are used.
 _THREADED = 2**62
+#: The conditions of a layer that is measured inside its model.
+IN_MODEL = "in the model"
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,17 @@ def _operator_task(
     return Task(name, mod, key, conditions, both, lambda: Problem(make(), outputs, work), operator)
 
 
-def kernel_task(name: str, func: tirx.PrimFunc, boxes: np.ndarray | None) -> Task | str:
+def kernel_task(
+    name: str, func: tirx.PrimFunc, target: Target, boxes: np.ndarray | None
+) -> Task | str:
     """The task for a kernel, or why it has none."""
     if reason := why_unschedulable(func):
         return reason
     specs, kernel = [Spec.of(param) for param in func.params], Kernel.find(func)
     if kernel is None:
+        with target:
+            if marks.choices(func, target, own_weights=True).default is None:
+                return "it has only one schedule"
         return _layer_task(name, func, specs)
     operator = kernel.operator
     pairs = list(zip(operator.inputs, specs, strict=False))
@@ -94,6 +100,8 @@ def kernel_task(name: str, func: tirx.PrimFunc, boxes: np.ndarray | None) -> Tas
     if len(kernel.stages) == len(Kernel.of(operator.prim_func(specs[: len(inputs)])).stages):
         return task
     # With stages of the caller's it has no reference, and perhaps more inputs.
+    if not all("float" in spec.dtype for spec in specs):
+        return "made-up indices or masks are not safe to run it on"
     return _layer_task(name, func, specs, make)
 
 
@@ -103,10 +111,6 @@ def _layer_task(
     """`first` gives the leading inputs, where made-up numbers will not do."""
     if not all(isinstance(n, int) for spec in specs for n in spec.shape):
         return "its shapes are known only at run time"
-    if any(spec.dtype in (*BYTES, BFLOAT16_BITS) for spec in specs):
-        return "layers of bytes or of bfloat16 keep their default schedules"
-    if not all("float" in spec.dtype for spec in specs):
-        return "made-up indices or masks are not safe to run it on"
     if not (count := len(_outputs(func))):
         return "it has no loops to schedule"
 
@@ -114,27 +118,37 @@ def _layer_task(
         random, given = np.random.default_rng(0), first()
         # Neither zero nor negative, whatever the kernel divides by or takes the root of.
         rest = specs[len(given) : -count]
-        made = (np.asarray(1 + random.random(x.shape, "float32"), x.dtype) for x in rest)
+        made = (_made_up(random, x) for x in rest)
         return Problem([*given, *made], specs[-count:], _THREADED)
 
     return Task(name, database.as_main(func), database.function_task(func), "", specs, problem)
 
 
+def _made_up(random: np.random.Generator, spec: Spec) -> np.ndarray:
+    """A layer that has a choice of schedules takes no integer for an index without a clamp."""
+    numbers = 1 + random.random(spec.shape, "float32")
+    if spec.dtype == BFLOAT16_BITS:
+        return np.asarray(np.asarray(numbers).view("uint32") >> 16, spec.dtype)
+    return np.asarray(numbers * (1 if "float" in spec.dtype else 4), spec.dtype)
+
+
 def model_tasks(
-    mod: tvm.IRModule, target: Target, boxes: np.ndarray | None
+    fused: tvm.IRModule, target: Target, boxes: np.ndarray | None, *, in_model: bool = False
 ) -> tuple[list[Task], dict[str, str]]:
-    """A task for each kernel that the pipeline makes of `mod`, and why any other has none."""
-    tasks, skipped, fused = [], {}, FuseKernels(target)(mod)
+    """A task for each kernel that `FuseKernels` has made, and why any other has none."""
+    tasks, skipped = [], {}
     callers = [func for func in fused.functions.values() if isinstance(func, relax.Function)]
     order = [name.name_hint for name in collect(callers, ir.GlobalVar)]
     extracted = ms.relax_integration.extract_tasks(fused, target)
     for found in sorted(extracted, key=lambda found: order.index(found.task_name)):
         name = str(found.task_name)
-        task = kernel_task(name, found.dispatched[0]["main"], boxes)
+        task = kernel_task(name, found.dispatched[0]["main"], target, boxes)
         if isinstance(task, str):
             skipped[name] = task
         else:
-            tasks.append(dataclasses.replace(task, calls=int(found.weight)))
+            is_inside = in_model and not Kernel.find(task.mod["main"])
+            conditions = IN_MODEL if is_inside else task.conditions
+            tasks.append(dataclasses.replace(task, calls=int(found.weight), conditions=conditions))
     return tasks, skipped
 
 

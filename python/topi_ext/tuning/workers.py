@@ -52,17 +52,17 @@ def _initializer() -> Callable[[], None]:
 def _build(mod: tvm.IRModule, target: Target, path: str) -> Built:
     func = marks.lower_function(mod["main"], target, own_weights=True)
     func = func.with_attr("global_symbol", "main")
-    # A candidate is timed as it will be built: a layer needs the passes that an operator skips.
+    # A candidate is timed as it will be built: a layer and an operator skip different passes.
     if Kernel.find(mod["main"]):
         module = build.compiled(func, target)
     else:
-        with target:
+        with target, tvm.transform.PassContext(disabled_pass=build.NEEDLESS_FOR_LAYERS):
             module = tvm.tirx.build(func, target)
     if path.endswith(".ll"):
         module.write_to_file(path)
     else:
         module.export_library(path)
-    return Built(path, int(func.attrs[WINOGRAD_KEY]) if WINOGRAD_KEY in func.attrs else None)
+    return Built(path, [*map(int, func.attrs.get(WINOGRAD_KEY, ()))])
 
 
 def _summary(error: object) -> str:

@@ -65,6 +65,12 @@ CONVOLUTIONS = {
     "deep": ((1, 900, 3, 5), (20, 900, 1, 1), {}),
     "deep taps": ((1, 300, 5, 5), (600, 300, 3, 3), {"strides": (2, 2), "padding": (1, 1, 1, 1)}),
     "winograd": ((2, 19, 13, 18), (21, 19, 3, 3), {"padding": (0, 1, 2, 0)}),
+    "strided winograd": (
+        (1, 17, 31, 34),
+        (35, 17, 3, 3),
+        {"strides": (2, 2), "padding": (1, 0, 1, 1)},
+    ),
+    "winograd in place": ((1, 16, 22, 19), (8, 16, 3, 3), {"padding": (1, 1, 1, 1)}),
     "grouped": ((1, 6, 5, 13), (36, 2, 3, 1), {"groups": 3}),
 }
 
@@ -80,7 +86,7 @@ def test_convolution_with_an_epilogue(case):
 
     lowered = lower(module(body, shape))
     (fused,) = (func for name, func in kernels(lowered).items() if "conv2d" in name)
-    assert is_tiled(fused) != ("depthwise" in case or case == "one channel")
+    assert is_tiled(fused)
     assert case != "threaded" or "T.parallel" in fused.script()
     assert_close(load(lowered)(data)[0], np.maximum(convolve(data, weight, **window) + bias, 0))
 

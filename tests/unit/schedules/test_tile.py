@@ -8,7 +8,7 @@ from tvm import tirx
 from topi_ext.compute.nn.matmul import PANEL
 from topi_ext.compute.program import Program
 from topi_ext.runtime import host
-from topi_ext.schedules.cpu.tile import Dot, Operands, Tile, multiply
+from topi_ext.schedules.cpu.tile import Dot, Operands, Tile, multiplied
 
 ROWS, COLUMNS, DEPTH = 6, 2 * PANEL, 24
 
@@ -39,9 +39,11 @@ def test_a_tile_takes_its_types_as_arguments(lhs_type, rhs_type, dot, accumulate
     ]
 
     program = Program()
-    operands = Operands(*(lambda *index, buffer=buffer: buffer[index] for buffer in buffers))
+    *given, result = (lambda *index, buffer=buffer: buffer[index] for buffer in buffers)
+    operands, earlier = Operands(*given, [DEPTH // dot.terms]), result if accumulate else None
     tile = Tile(rows=3, columns=16, lanes=8, dot=dot)
-    multiply(program, tile, operands, ROWS, COLUMNS, DEPTH // dot.terms, accumulate)
+    with multiplied(program, tile, operands, ROWS, COLUMNS, earlier) as sums:
+        sums.store(program, result)
     func = tirx.PrimFunc(buffers, program.body).with_attr("global_symbol", "main")
     tensors = [tvm.runtime.tensor(x) for x in arrays]
     tvm.tirx.build(func, host.cpu_target())["main"](*tensors)

@@ -1,5 +1,7 @@
 """Tuning whole models, and the tune command."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -17,6 +19,7 @@ from topi_ext.schedules import lower, marks
 from topi_ext.schedules.cpu import matmul, pooling
 from topi_ext.testing import build_emulated, random_boxes, reference
 from topi_ext.tuning import session, tasks
+from topi_ext.tuning.in_model import InModel
 from topi_ext.tuning.search import Search
 from topi_ext.tuning.store import Store
 
@@ -34,21 +37,37 @@ def head(boxes):
     return relax_models.module(body, (DATA.shape, "float32"), ((boxes, 5), "float32"))
 
 
-@pytest.mark.slow
-@pytest.mark.long
-def test_the_pipeline_uses_what_was_chosen_in_every_space(tmp_path, monkeypatch):
-    # Each default is slow. A candidate of meta-schedule's own has no config.
+def tasks_of(mod, target, boxes=None):
+    return tasks.model_tasks(topi_ext.relax.FuseKernels(target)(mod), target, boxes)
+
+
+def made_up_times(patch, whole):
+    """Every default takes 2 and every other schedule 1. `whole` is the tuned model's time."""
     defaults = []
-    in_this_process(monkeypatch, lambda config: 2 if config in defaults else 1)
+    for task in tasks_of(head(len(ROIS)), host.cpu_target(), ROIS)[0]:
+        space = Search(task, host.cpu_target()).space
+        defaults.append(marks.read_marks(space.default.sch.mod["main"]))
+    in_this_process(patch, lambda config: 2 if config in defaults else 1)
+    real = InModel._run
+
+    def run(model, build):
+        usual = build is model._default
+        return {key: 2 if usual else 1 if key else whole for key in real(model, build)}
+
+    patch.setattr(InModel, "_run", run)
+    patch.setattr(session, "BATCH", 1)
+
+
+@pytest.mark.slow
+def test_the_pipeline_uses_what_was_chosen_alone_and_in_the_model(tmp_path, monkeypatch):
+    made_up_times(monkeypatch, whole=1.5)
     mod, target = head(len(ROIS)), host.cpu_target()
-    for task in tasks.model_tasks(mod, target, ROIS)[0]:
-        defaults.append(marks.read_marks(Search(task, target).space.default.sch.mod["main"]))
-    monkeypatch.setattr(session, "BATCH", 1)
-    result = tuning.tune_model(mod, work_dir=tmp_path, trials=6, boxes=ROIS)
+    result = tuning.tune_model(mod, work_dir=tmp_path, trials=4, boxes=ROIS)
     assert [(x.name, x.before, x.after) for x in result.kernels] == [
-        (name, 2, 1) for name in ("roi_align", "matmul", "mean")
+        (name, 2, 1) for name in ("roi_align", "matmul")
     ]
-    assert [trial.error for trial in result.trials] == [None] * 9
+    assert [trial.error for trial in result.trials] == [None] * 6
+    assert (result.model, result.skipped) == ((2, 1.5), {"mean": "it has only one schedule"})
 
     applied = []
     for module, name in ((pooling, "PoolingSchedule"), (matmul, "tiling")):
@@ -57,14 +76,37 @@ def test_the_pipeline_uses_what_was_chosen_in_every_space(tmp_path, monkeypatch)
             module, name, lambda *x, real=real: applied.append(vars(x[2])) or real(*x)
         )
     tuned = topi_ext.relax.get_pipeline(target, database=tmp_path)(mod)
-    assert all(kernel.tiles in applied for kernel in result.kernels[:2])
-    assert database.NOTE_KEY in tuned["mean"].script()
+    assert all(kernel.tiles in applied for kernel in result.kernels)
     run = relax_models.load(tvm.compile(tuned, target, relax_pipeline=None))
     pooled = reference("roi_align", DATA, ROIS, 2, layout="NHWC")
     assert_close(run(DATA, ROIS), [(pooled @ WEIGHT).mean((1, 2))])
 
-    again = tuning.tune_model(mod, work_dir=tmp_path, trials=7, boxes=ROIS)
+    again = tuning.tune_model(mod, work_dir=tmp_path, trials=5, boxes=ROIS)
     assert [trial.resumed for trial in again.trials].count(False) == 1
+
+
+@pytest.mark.slow
+def test_quicker_kernels_are_refused_if_the_model_is_no_quicker(tmp_path, monkeypatch):
+    made_up_times(monkeypatch, whole=2.1)
+    result = tuning.tune_model(head(len(ROIS)), work_dir=tmp_path, trials=2, boxes=ROIS)
+    assert min(trial.seconds for trial in result.trials) == 1
+    assert (result.model, [x.tiles for x in result.kernels]) == ((2, 2), [None, None])
+    chosen = [x.note for x in database.read_records(host_folder(tmp_path)) if x.note.get("chosen")]
+    assert [note["default"] for note in chosen] == [True, True]
+
+
+def test_a_stored_trace_of_tvms_own_primitives_is_replayed(tmp_path):
+    mod, target = head(len(ROIS)), host.cpu_target()
+    mean = topi_ext.relax.FuseKernels(target)(mod)["mean"]
+    sch = tvm.s_tir.Schedule(database.as_main(mean))
+    sch.parallel(sch.get_loops(sch.get_sblock("sum"))[0])
+    note = {"task": database.function_task(mean), "default": False, "chosen": True}
+    Store(tmp_path, target).append(database.as_main(mean), sch, note, [1.0])
+    tuned = topi_ext.relax.get_pipeline(target, database=tmp_path)(mod)
+    assert database.NOTE_KEY in tuned["mean"].script()
+    run = relax_models.load(tvm.compile(tuned, target, relax_pipeline=None))
+    pooled = reference("roi_align", DATA, ROIS, 2, layout="NHWC")
+    assert_close(run(DATA, ROIS), [(pooled @ WEIGHT).mean((1, 2))])
 
     path = host_folder(tmp_path) / database.RECORDS
     path.write_text(path.read_text().replace('"sum"', '"renamed"'))
@@ -73,28 +115,10 @@ def test_the_pipeline_uses_what_was_chosen_in_every_space(tmp_path, monkeypatch)
     assert database.NOTE_KEY not in untuned["mean"].script()
 
 
-def stock_candidate(target):
-    *_, task = tasks.model_tasks(head(256), target, None)[0]
-    space = Search(task, target).space
-    before = task.mod.script()
-    (candidate,) = space.propose(1, [], ms.cost_model.RandomModel())
-    return task, space, candidate, before
-
-
-def test_replaying_a_trace_leaves_the_kernel_as_it_was(tmp_path):
-    target = host.cpu_target()
-    task, space, candidate, before = stock_candidate(target)
-    Store(tmp_path, target).append(
-        task.mod, candidate.sch, {"task": task.key, "default": False}, [1.0]
-    )
-    restored = space.restore(*Store(tmp_path, target).records)
-    tvm.ir.assert_structural_equal(restored.sch.mod, candidate.sch.mod)
-    assert task.mod.script() == before
-
-
 def test_only_region_operators_are_tuned_with_a_symbolic_count_of_boxes():
-    found, skipped = tasks.model_tasks(head("boxes"), host.cpu_target(), ROIS)
-    assert skipped == dict.fromkeys(["matmul", "mean"], "its shapes are known only at run time")
+    found, skipped = tasks_of(head("boxes"), host.cpu_target(), ROIS)
+    assert skipped["matmul"] == "its shapes are known only at run time"
+    assert [task.name for task in found] == ["roi_align"]
     np.testing.assert_array_equal(found[0].problem().inputs[1], ROIS)
 
 
@@ -102,14 +126,18 @@ def test_only_region_operators_are_tuned_with_a_symbolic_count_of_boxes():
 @pytest.mark.slow
 @pytest.mark.long
 def test_cuda_layers_pass_the_emulation_tuned_or_not():
-    # From sm_80 on, some of TVM's candidates copy asynchronously in PTX, which is not emulated.
     target = tvm.target.Target({"kind": "cuda", "arch": "sm_75"})
-    task, space, candidate, _ = stock_candidate(target)
-    ((data,), (spec,), _), default = task.problem(), space.default.sch.mod
-    for mod in (candidate.sch.mod, default, lower(default, target)):
+    *_, task = tasks_of(head(256), target)[0]
+    space = Search(task, target).space
+    (candidate,) = space.propose(1, [], ms.cost_model.RandomModel())
+    (data, panels), (spec,), _ = task.problem()
+    for mod in (
+        space.default.sch.mod,
+        *(lower(x.sch.mod, target) for x in (space.default, candidate)),
+    ):
         out = np.full(spec.shape, np.nan, spec.dtype)
-        build_emulated(mod["main"], target)(data, out)
-        assert_close([out], [data.mean((1, 2))])
+        build_emulated(mod["main"], target)(data, panels, out)
+        assert_close([out], [data @ panels[0, :, :8]])
 
 
 def command(capsys, *words):
@@ -130,8 +158,8 @@ def test_the_command_tunes_an_onnx_model_for_compile(tmp_path, capsys, monkeypat
     shape = "--shape", "x=2,4,8,8"
     status, out, _ = command(capsys, "tune", model, *shape, "--trials", 1, "--work-dir", tmp_path)
     assert status == 0
-    assert out.count("(default)") == 2
-    assert out.splitlines()[-1].startswith("before: ")
+    assert out.count("(default)") == 1
+    assert re.fullmatch(r"before: .*, for the whole model", out.splitlines()[-1])
     words = "compile", model, *shape, "-o", tmp_path / "model.tar", "--database"
     assert command(capsys, *words, tmp_path)[0] == 0
     assert "no tuning database" in command(capsys, *words, tmp_path / "missing")[2]
@@ -142,7 +170,8 @@ def test_the_command_measures_on_the_users_boxes(tmp_path, capsys, monkeypatch):
 
     def record(_, found):
         measured.append(found[0].problem().inputs)
-        return (tuning.KernelResult("roi_align", 1, 0.003, 0.002, {"lanes": 8}, ()),)
+        kernel = tuning.KernelResult("roi_align", 1, 0.003, 0.002, {"lanes": 8}, ())
+        return tuning.Result((kernel,), {})
 
     monkeypatch.setattr(session.Session, "run", record)
     np.save(tmp_path / "boxes.npy", ROIS.astype("float64"))

@@ -40,7 +40,9 @@ def default(kernel: Kernel, target: Target) -> Config:
 
 def space(kernel: Kernel, target: Target) -> dict[str, list[int]]:
     scatters = any(map(Scatter.of, ir.nests(kernel.func)))
-    tiles = tiling.space(target) if kernel.having(Role.PRODUCT) else {}
+    tiles = (
+        {**tiling.tile_space(target), **tiling.BLOCK_SPACE} if kernel.having(Role.PRODUCT) else {}
+    )
     return {**tiles, **({"channels": [16, 32, 64, 128]} if scatters else {})}
 
 
@@ -74,7 +76,8 @@ def scheduled(
             repack(program, stage, stage.buffer, as_index(0), width)
             return program.body
         if role == Role.PRODUCT and is_fast:
-            product = Product(next(lhs_of[x] for x in stage.sources if x in lhs_of), stage, stage)
+            lhs = next(lhs_of[x] for x in stage.sources if x in lhs_of)
+            product = Product(lhs, stage, Formula.copy(stage.buffer))
             return matmul.matmul(product, target, matmul.tiling(product, target, config))
         if role == Role.DOTS:
             return _dots(stage, lanes)

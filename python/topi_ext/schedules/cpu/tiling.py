@@ -20,6 +20,7 @@ from topi_ext.schedules.formula import Formula, volume
 _SUMS_IN_FLIGHT = 9
 #: Stands for a count of rows that is known only at run time.
 _MANY_ROWS = 8400
+_NARROW = 256
 LINE_BYTES = 64
 #: Below this many steps of 8 lanes, waking the other threads costs more than it saves.
 _THREADED = 1 << 13
@@ -117,7 +118,14 @@ def fit(
         a, b = block
         tasks = batch * math.ceil(down / a) * math.ceil(across / b)
         ragged = 1 if ends_whole(tall, a * height, height) else 1.1
-        return ragged * (math.ceil(tasks / cores) + 0.25) * (a * b + a * 6 / width + b * 4 / height)
+        # Threads that share out a narrow map's columns each read what the other has just written.
+        shared = 1.15 if b < across and wide <= _NARROW else 1
+        return (
+            ragged
+            * shared
+            * (math.ceil(tasks / cores) + 0.25)
+            * (a * b + a * 6 / width + b * 4 / height)
+        )
 
     downs = range(1, min(max(most_rows, config.rows) // height, down) + 1)
     most = min(max(512, config.columns) // width, across)

@@ -32,7 +32,7 @@ from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.product import Product
 
 #: A task's transformed inputs and products should stay in the L2 cache if they can.
-_BLOCK_FLOATS = 96 * 1024
+_BLOCK_FLOATS = 48 * 1024
 #: With fewer tiles in all, reading the four times larger weights costs more than it saves.
 _FEWEST_TILES = 16
 

@@ -18,6 +18,7 @@ from topi_ext.schedules.cuda.launch import along, block_threads, grid_extent, st
 from topi_ext.schedules.cuda.matmul import matmul
 from topi_ext.schedules.cuda.stages import in_registers, replacing, with_kernels
 from topi_ext.schedules.cuda.vectors import is_widened
+from topi_ext.schedules.formula import Formula
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.addresses import at_any_address
@@ -84,7 +85,8 @@ def scheduled(
         elif stage.facts.role is None:
             program.add(nest)
         elif stage.facts.role == Role.PRODUCT:
-            product = Product(next(lhs_of[x] for x in stage.sources if x in lhs_of), stage, stage)
+            lhs = next(lhs_of[x] for x in stage.sources if x in lhs_of)
+            product = Product(lhs, stage, Formula.copy(stage.buffer))
             tiles = tiling.fit(product, tiling.default(product))
             program.add(matmul(product, tiles, aligned=False))
         elif stage.buffer not in views and stage.buffer not in lhs_of:
