@@ -73,7 +73,7 @@ $(VENV)/.%: pyproject.toml | $(BIN)/python
 
 # These two come without their dependencies, one of which sends telemetry.
 $(VENV)/.engines: $(VENV)/.tutorials
-	$(BIN)/python -m pip install --quiet --no-compile --no-deps openvino ncnn
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps openvino ncnn "opencv-python-headless<5"
 	touch $@
 
 # Without its dependencies, which bring a second OpenCV. It only makes test files.

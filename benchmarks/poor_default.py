@@ -14,7 +14,7 @@ import topi_ext
 from topi_ext import tuning
 from topi_ext.bench.measure import Case, Contender, time_case
 from topi_ext.models import samples
-from topi_ext.models.onnx import import_model
+from topi_ext.models.formats import imported
 from topi_ext.schedules import marks
 
 
@@ -36,7 +36,7 @@ def main() -> None:
     spoiled = mock.patch.object(marks, "choices", functools.partial(poor, marks.choices))
     with spoiled, tempfile.TemporaryDirectory() as folder:
         models["poor"] = topi_ext.compile_model(arguments.model)
-        mod = import_model(arguments.model, None)
+        mod = imported(arguments.model, None, None).mod
         tuning.tune_model(mod, work_dir=folder, trials=arguments.trials)
         models["tuned"] = topi_ext.compile_model(arguments.model, database=folder)
     feeds = next(samples.completed(models["default"].get_inputs(), {}))

@@ -13,7 +13,7 @@ _PACKAGES = ("compute", "dialects", "relax", "relay", "schedules", "testing", "t
 #: The public functions that are not operators, and the packages that hold them.
 _FUNCTIONS = {
     "InferenceSession": "models.session",
-    "compile_model": "models.onnx",
+    "compile_model": "models.formats",
     "identify": "finder",
     "load_model": "models.loading",
 }
@@ -50,8 +50,8 @@ if TYPE_CHECKING:
     from topi_ext import torch as torch
     from topi_ext import tuning as tuning
     from topi_ext.finder import identify as identify
+    from topi_ext.models.formats import compile_model as compile_model
     from topi_ext.models.loading import load_model as load_model
-    from topi_ext.models.onnx import compile_model as compile_model
     from topi_ext.models.session import InferenceSession as InferenceSession
     from topi_ext.ops import *  # noqa: F403
 else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from topi_ext.bench.measure import assert_close, in_turn
 from topi_ext.extras import require
-from topi_ext.models.onnx import compile_model
+from topi_ext.models.formats import compile_model
 
 #: Those of MobileNets, ShuffleNets, YOLOs and face detectors.
 _CHANNELS = (8, 12, 16, 20, 24, 32, 40, 48, 58, 64, 72, 80, 96, 116, 128, 136, 144, 232, 256, 512)

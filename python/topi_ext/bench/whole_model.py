@@ -1,4 +1,4 @@
-"""An ONNX model beside the engines that are installed."""
+"""A model beside the engines that are installed."""
 
 import functools
 import importlib.util
@@ -13,7 +13,9 @@ from topi_ext.bench.measure import Case, Contender
 from topi_ext.bench.profile import profile
 from topi_ext.models import samples
 from topi_ext.models.compiled import CompiledModel
-from topi_ext.models.reference import Reference
+from topi_ext.models.engines import Judge
+from topi_ext.models.formats import Files
+from topi_ext.models.reference import check_installed, judge_of
 
 
 def case(
@@ -23,32 +25,36 @@ def case(
     inputs: Path | None,
     threads: int,
 ) -> Case:
-    """Our results are checked against those of onnxruntime, if that is installed.
+    """Our results are checked against those of the file's own engine, if that is installed.
 
     `settings` are the keywords with which the model was compiled.
     """
     model = compiled()
     ports = model.get_inputs()
     given = next(samples.given_samples(ports, samples.sample_files(inputs)))[1] if inputs else {}
-    reference = (
-        Reference(path, threads=threads, **settings)
-        if importlib.util.find_spec("onnxruntime")
-        else None
-    )
+    reference, is_onnx = None, Files.of(path, settings.get("weights")) is None
+    try:
+        check_installed(path, settings.get("weights"))
+    except ModuleNotFoundError as error:
+        warnings.warn(f"the results are not checked: {error}", stacklevel=2)
+    else:
+        reference = judge_of(path, threads=threads, **settings)
     feeds = (
         reference.completed(ports, given) if reference else next(samples.completed(ports, given))
     )
     check = functools.partial(_check, reference, feeds) if reference else None
     contenders = [Contender("topi-ext", functools.partial(model.run, None, feeds), check, "ours")]
     if reference:
-        contenders.append(Contender("onnxruntime", functools.partial(reference.run, feeds), None))
-    if importlib.util.find_spec("openvino"):
+        contenders.append(
+            Contender(reference.engine, functools.partial(reference.run, feeds), None)
+        )
+    if is_onnx and importlib.util.find_spec("openvino"):
         contenders += _openvino(path, feeds, threads, settings.get("precision"))
     contenders[0].run()
     return Case(contenders, kernels=[row._asdict() for row in profile(model, feeds)])
 
 
-def _check(reference: Reference, feeds: Mapping[str, np.ndarray], actual: Any) -> None:
+def _check(reference: Judge, feeds: Mapping[str, np.ndarray], actual: Any) -> None:
     if fault := reference.disagreement(feeds, actual):
         raise AssertionError(f" {fault}")
 

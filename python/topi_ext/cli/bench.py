@@ -28,7 +28,7 @@ from topi_ext.bench import (
 )
 from topi_ext.bench.measure import Case, time_case
 from topi_ext.cli import compile, info, options
-from topi_ext.models.onnx import compile_model
+from topi_ext.models.formats import FORMATS, compile_model
 from topi_ext.runtime import host, threads
 
 _SLOWEST = 12
@@ -189,7 +189,7 @@ def _select(arguments: argparse.Namespace) -> dict[str, Callable[[int], Case]]:
     choices = {"all": every, **SUITES, **{name: {name: make} for name, make in every.items()}}
     names = arguments.workloads
     for name in names:
-        if name.endswith(".onnx"):
+        if Path(name).suffix.lower() in (".onnx", *FORMATS):
             if not Path(name).is_file():
                 raise FileNotFoundError(f"there is no file {name!r}")
             settings = compile.model_options(arguments)

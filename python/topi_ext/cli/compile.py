@@ -7,27 +7,29 @@ from typing import Any
 
 from topi_ext.cli import options, shipping
 from topi_ext.executor import c_library
-from topi_ext.extras import require
 from topi_ext.library.model import Model
 from topi_ext.models.compiled import check_output
+from topi_ext.models.engines import Judge
+from topi_ext.models.formats import Files, compile_model
 from topi_ext.models.loading import load_model
-from topi_ext.models.onnx import compile_model
 from topi_ext.models.progress import progress_bar
-from topi_ext.models.reference import Reference
+from topi_ext.models.reference import check_installed, judge_of
 from topi_ext.models.samples import Feeds, given_samples, sample_files
 from topi_ext.relax.pipeline import PRECISIONS
 from topi_ext.runtime import export, host, plain_c
 
+FILES = "a file of ONNX, Darknet (.cfg), ncnn (.param) or OpenVINO (.xml)"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
+    parser.add_argument("model", type=Path, metavar="MODEL", help=FILES)
     shipping.add_arguments(parser)
     parser.add_argument("--name", help="what a C library's functions start with (default: FILE's)")
     add_model_options(parser)
     parser.add_argument(
         "--check",
         action="store_true",
-        help="write the model only if it agrees with onnxruntime",
+        help="write the model only if it agrees with the file's own engine",
     )
     parser.add_argument(
         "--inputs",
@@ -46,7 +48,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="keep 3x3 convolutions direct, which is slower and rounds less",
     )
-    add_precision(parser)
+    add_file_options(parser)
     parser.add_argument(
         "--shape",
         type=shape,
@@ -57,7 +59,13 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_precision(parser: argparse.ArgumentParser) -> None:
+def add_file_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights",
+        type=Path,
+        metavar="FILE",
+        help="the model's second file (default: the one beside it)",
+    )
     parser.add_argument(
         "--precision",
         choices=PRECISIONS,
@@ -67,8 +75,8 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
 
 def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `compile_model` that `add_model_options` stands for."""
-    shapes = dict(arguments.shape)
-    return {"shapes": shapes, "winograd": arguments.winograd, "precision": arguments.precision}
+    given = {name: getattr(arguments, name) for name in ("weights", "winograd", "precision")}
+    return {"shapes": dict(arguments.shape), **given}
 
 
 def shape(text: str) -> tuple[str, list[int | str]]:
@@ -82,13 +90,14 @@ def run(arguments: argparse.Namespace) -> None:
     target, path = shipping.parse_target(arguments.target), arguments.model
     output, abi = arguments.output, arguments.abi
     check_output(output, target, abi, arguments.name, arguments.cc)
-    options.check_distinct(arguments.output, path)
+    for source in (Files.of(path, arguments.weights) or (None, path))[1:]:
+        options.check_distinct(output, source)
     if arguments.inputs and not arguments.check:
         raise ValueError("--inputs are for --check")
     files = [file for given in arguments.inputs for file in sample_files(given)]
     if arguments.check:
-        require("onnxruntime", "onnx")
         host.check_can_run(target)
+        check_installed(path, arguments.weights)
     settings = {**model_options(arguments), "target": target, "database": arguments.database}
     model = compile_model(path, **settings)
     with export.drafts_beside(output) as folder:
@@ -98,7 +107,7 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.check:
             # What is checked is what ships, unless it would first have to be linked.
             shipped = load_model(draft) if draft.suffix == ".so" else model
-            _check(shipped, Reference(path, **settings), files)
+            _check(shipped, judge_of(path, **settings), files)
         if abi == "c":
             plain_c.publish(draft, draft.with_suffix(".h"), output)
         else:
@@ -114,7 +123,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"wrote {output}: main({inputs})")
 
 
-def _check(model: Model, reference: Reference, files: Sequence[Path]) -> None:
+def _check(model: Model, reference: Judge, files: Sequence[Path]) -> None:
     inputs, count = model.get_inputs(), 0
     given: Iterable[tuple[Any, Feeds]] = (
         given_samples(inputs, files) if files else [("made-up inputs", {})]
@@ -124,8 +133,10 @@ def _check(model: Model, reference: Reference, files: Sequence[Path]) -> None:
             feeds = own if len(own) == len(inputs) else reference.completed(inputs, own)
             outputs, count = model.run(None, feeds), count + 1
             if fault := reference.disagreement(feeds, outputs):
-                raise ValueError(f"the model does not agree with onnxruntime on {source}: {fault}")
+                raise ValueError(
+                    f"the model does not agree with {reference.engine} on {source}: {fault}"
+                )
     shapes = ", ".join(
         f"{name} {x.shape}" for name, x in zip(reference.names, outputs, strict=True)
     )
-    print(f"agrees with onnxruntime{f' on {count} inputs' * (count > 1)}: {shapes}")
+    print(f"agrees with {reference.engine}{f' on {count} inputs' * (count > 1)}: {shapes}")

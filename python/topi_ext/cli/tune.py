@@ -19,7 +19,7 @@ from topi_ext.cli import compile, export, options, shipping
 from topi_ext.core.operator import OPERATORS, Operator
 from topi_ext.core.spec import Spec
 from topi_ext.extras import require
-from topi_ext.models.onnx import import_model
+from topi_ext.models.formats import FORMATS, imported
 from topi_ext.tuning import api, problems
 from topi_ext.tuning.session import Session
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "workload",
         metavar="WORKLOAD",
-        help=f"a named workload ({', '.join(_NAMED)}), an operator, MODEL.onnx, "
+        help=f"a named workload ({', '.join(_NAMED)}), an operator, a model's file, "
         "or the name of a Faster R-CNN in torchvision",
     )
     parser.add_argument(
@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--boxes", type=Path, metavar="FILE.npy", help="your own (K, 5) boxes to measure on"
     )
-    compile.add_precision(parser)
+    compile.add_file_options(parser)
     shipping.add_target(parser)
     parser.add_argument(
         "--tracker", type=_address, metavar="HOST:PORT", help="measure through this RPC tracker"
@@ -131,16 +131,16 @@ def _search(arguments: argparse.Namespace) -> Callable[..., tuning.Result]:
         operator = export.configured(name, settings)
         _check_takes(operator, boxes)
         arrays = problems.realistic_arrays(operator, _specs(operator, arguments, boxes), boxes)
-    elif Path(name).suffix == ".onnx" or Path(name).is_file():
+    elif Path(name).suffix in (".onnx", *FORMATS) or Path(name).is_file():
         if settings or arguments.dtype:
             raise ValueError("a model has its own settings and dtypes")
-        mod = import_model(name, dict(arguments.shape))
+        mod = imported(name, dict(arguments.shape), arguments.weights).mod
         return functools.partial(tuning.tune_model, mod, boxes=boxes, precision=arguments.precision)
     elif name.startswith("fasterrcnn_"):
         return functools.partial(tuning.tune_model, _detector(name, arguments), boxes=boxes)
     else:
         raise ValueError(
-            f"{name!r} is not an ONNX file, a workload ({', '.join(_NAMED)}) "
+            f"{name!r} is not a model's file, a workload ({', '.join(_NAMED)}) "
             f"or an operator ({', '.join(sorted(OPERATORS))})"
         )
     return lambda **options: api.tune_operator(operator, arrays, Session(**options))

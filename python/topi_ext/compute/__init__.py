@@ -6,11 +6,16 @@ Each takes the arguments of the array function of its name, with `te.Tensor`s fo
 from typing import TYPE_CHECKING
 
 from topi_ext.compute.detection.box_iou_rotated import box_iou_rotated as box_iou_rotated
+from topi_ext.compute.detection.detection_output import detection_output as detection_output
+from topi_ext.compute.detection.matrix_nms import matrix_nms as matrix_nms
 from topi_ext.compute.detection.nms import batched_nms as batched_nms
 from topi_ext.compute.detection.nms import multiclass_nms as multiclass_nms
 from topi_ext.compute.detection.nms import nms as nms
 from topi_ext.compute.detection.nms_rotated import nms_rotated as nms_rotated
+from topi_ext.compute.detection.prior_box import prior_box as prior_box
 from topi_ext.compute.detection.proposal import proposal as proposal
+from topi_ext.compute.detection.soft_nms import soft_nms as soft_nms
+from topi_ext.compute.detection.yolo_decode import yolo_decode as yolo_decode
 from topi_ext.compute.points.deform_conv2d import deform_conv2d as deform_conv2d
 from topi_ext.compute.points.deform_conv2d_grad import deform_conv2d_grad as deform_conv2d_grad
 from topi_ext.compute.points.deformable_attention import (
@@ -22,6 +27,9 @@ from topi_ext.compute.points.deformable_attention import (
 from topi_ext.compute.points.grid_sample import grid_sample as grid_sample
 from topi_ext.compute.points.grid_sample import grid_sample_grad as grid_sample_grad
 from topi_ext.compute.roi.crop_and_resize import crop_and_resize as crop_and_resize
+from topi_ext.compute.roi.deformable_ps_roi_pool import (
+    deformable_ps_roi_pool as deformable_ps_roi_pool,
+)
 from topi_ext.compute.roi.multiscale_roi_align import multiscale_roi_align as multiscale_roi_align
 from topi_ext.compute.roi.multiscale_roi_align import (
     multiscale_roi_align_grad as multiscale_roi_align_grad,

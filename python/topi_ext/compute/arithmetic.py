@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
+from topi_ext.core.roles import Role, stage
 from topi_ext.core.spec import as_index
 
 Expr = Any
@@ -75,6 +76,11 @@ def product(a: Expr, b: Expr) -> Expr:
     return rounded(a * b)
 
 
+def nearest_exp(value: Expr) -> Expr:
+    """The same bits on every target, where a last bit would decide an order."""
+    return real(te.exp(value.astype("float64")))
+
+
 def round_away(value: Expr) -> Expr:
     """Round with ties away from zero, as C's roundf does. TVM's round takes ties to even."""
     truncated = te.trunc(value)
@@ -119,7 +125,9 @@ def to_pixel(position: Expr, limit: Expr) -> Expr:
     return te.min(clamp(position, 0, 2**30).astype("int32"), limit)
 
 
-def constants(name: str, values: Sequence[float], dtype: str = "float32") -> te.Tensor:
+def constants(
+    name: str, values: Sequence[float], dtype: str = "float32", role: Role | None = None
+) -> te.Tensor:
     """A stage that holds `values`."""
 
     def entry(n: Expr, low: int, high: int) -> Expr:
@@ -129,4 +137,6 @@ def constants(name: str, values: Sequence[float], dtype: str = "float32") -> te.
         return tirx.Select(n < middle, entry(n, low, middle), entry(n, middle, high))
 
     size = len(values)
+    if role:
+        return stage(role, [size], lambda n: entry(n, 0, size), name)
     return te.compute([tirx.const(size, "int64")], lambda n: entry(n, 0, size), name=name)

@@ -59,6 +59,21 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def factors(name: str, values: Any, fewest: int = 1, most: int = 16) -> tuple[float, ...]:
+    """A short list of sizes or ratios."""
+    if np.ndim(values) != 1 or not fewest <= len(values) <= most:
+        raise ValueError(f"{name} must list {fewest} to {most} numbers, got {values!r}")
+    if not all(1e-4 <= positive(name, value) <= 1e4 for value in values):
+        raise ValueError(f"{name} must be from 0.0001 to 10000, got {values!r}")
+    return tuple(map(float, values))
+
+
+def both_axes(name: str, value: Any) -> tuple[float, float]:
+    """A height and a width, from one number or two."""
+    first, second = factors(name, [value] * 2 if np.ndim(value) == 0 else value, 2, 2)
+    return first, second
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, got {value!r}")

@@ -34,4 +34,10 @@ _TABLES: dict[str, Table] = {
     "batched_nms": tables.NMS,
     "multiclass_nms": tables.NMS,
     "proposal": tables.PROPOSAL,
+    "prior_box": tables.PRIOR_BOX,
+    "detection_output": tables.DETECTION_OUTPUT,
+    "yolo_decode": tables.YOLO,
+    "soft_nms": tables.SOFT_NMS,
+    "matrix_nms": tables.MATRIX_NMS,
+    "deformable_ps_roi_pool": tables.DEFORMABLE_PS_ROI_POOL,
 }

@@ -142,6 +142,46 @@ class ProposalDialect:
     demotes: bool = False
     #: Unused rows repeat the kept boxes in turn, and are not padding.
     repeats: bool = False
+    #: A box that is too small takes no part.
+    drops_small: bool = False
+
+
+@dataclass(frozen=True)
+class PriorBoxDialect:
+    #: A ratio that is 1, or that was listed or flipped before, gives no box.
+    skips_repeats: bool = False
+    #: Without a step, centres are in the middle of their cells whatever the offset.
+    offset_needs_step: bool = False
+
+
+@dataclass(frozen=True)
+class DetectionOutputDialect:
+    #: The best boxes come class by class. Otherwise they come best first.
+    by_class: bool = False
+
+
+@dataclass(frozen=True)
+class YoloDialect:
+    #: A score is 1 / (1 + exp(-o) * (1 + exp(-c))), and not the product of two sigmoids.
+    nested_score: bool = False
+
+
+@dataclass(frozen=True)
+class SoftNmsDialect:
+    methods: tuple[str, ...] = ("gaussian",)
+    #: The Gaussian is exp(-iou**2 / (spread * sigma)).
+    spread: int = 2
+    #: Either diagonal gives a box, and an empty box overlaps nothing.
+    sorts_corners: bool = True
+    #: A score must exceed the threshold, from the start. Otherwise one that falls below it goes.
+    filters_first: bool = True
+    #: Of equal scores, which is first: the lower "index"; or the first in a list in which each
+    #: best box swaps with the front, and which is "sorted" at the start or has its gaps "refilled".
+    ties: str = "index"
+    #: The IoU threshold drops boxes even with a Gaussian, and not only with a sigma of 0.
+    always_drops: bool = False
+    #: An IoU that equals the threshold drops a box.
+    drops_equal: bool = False
 
 
 ROI_POOL = Table(
@@ -244,9 +284,31 @@ NMS = Table(
     }
 )
 
+PRIOR_BOX = Table({"openvino": PriorBoxDialect(True, True), "ncnn": PriorBoxDialect()})
+
+DETECTION_OUTPUT = Table(
+    {"openvino": DetectionOutputDialect(by_class=True), "ncnn": DetectionOutputDialect()}
+)
+
+YOLO = Table({"darknet": YoloDialect(), "ncnn": YoloDialect(nested_score=True)})
+
+SOFT_NMS = Table(
+    {
+        "mmcv": SoftNmsDialect(("linear", "gaussian", "naive"), 1, False, False, "refilled"),
+        "tensorflow": SoftNmsDialect(),
+        "openvino": SoftNmsDialect(drops_equal=True),
+        "tvm": SoftNmsDialect(ties="sorted", always_drops=True, drops_equal=True),
+    }
+)
+
+#: These engines agree.
+MATRIX_NMS = Table(dict.fromkeys(("openvino", "paddle")))
+DEFORMABLE_PS_ROI_POOL = Table(dict.fromkeys(("openvino",)))
+
 PROPOSAL = Table(
     {
         "openvino": ProposalDialect(NmsDialect(counts_pixels=True)),
+        "ncnn": ProposalDialect(NmsDialect(), drops_small=True),
         "relay": ProposalDialect(
             NmsDialect(counts_pixels=True, overlaps_gaps=True),
             floors_area=True,

@@ -57,7 +57,7 @@ def _compiled(
     linking.check_compiler("cc", "a session links its model with a C compiler", "install one")
     external = onnx.external_files(source)
     path = _library(folder, key, source, external)
-    compiled = onnx.compile_model(source, shapes)
+    compiled = onnx.compile_onnx(source, shapes)
     if (content, path) != (digest(source), _library(folder, key, source, external)):
         raise ValueError(f"{source!r} has changed since the session began")
     compiled.save(path, abi="c", name="model")

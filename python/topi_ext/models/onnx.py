@@ -1,4 +1,4 @@
-"""Compiling an ONNX model in one call."""
+"""Opening and importing an ONNX model."""
 
 import contextlib
 import copy
@@ -7,21 +7,18 @@ import io
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import tvm
 
 from topi_ext.extras import require
-from topi_ext.library.model import Model, PathLike
+from topi_ext.library.model import Model
 from topi_ext.models.compiled import CompiledModel, Overrides
 from topi_ext.models.compiler import Imported, compile_imported
+from topi_ext.relax.frontend.function import Shapes, checked_shapes
 from topi_ext.relax.frontend.onnx import fed_inputs, from_onnx
 from topi_ext.runtime import memory
-from topi_ext.schedules.dispatch import TargetLike
-
-Shapes = Mapping[str, Sequence[int | str]]
 
 #: Protobuf's limit. Larger models keep their weights in other files.
 _LARGEST_FILE = 2**31
@@ -29,42 +26,20 @@ _LARGEST_FILE = 2**31
 _COPIES = 4
 
 
-def compile_model(
-    path_or_proto: Any,
-    shapes: Shapes | None = None,
-    *,
-    target: TargetLike | None = None,
-    database: PathLike | None = None,
-    winograd: bool = True,
-    precision: str | None = None,
-) -> CompiledModel:
-    """Compile an ONNX model, showing progress on a terminal.
+def compile_onnx(source: Any, shapes: Shapes | None, **options: Any) -> CompiledModel:
+    """`options` are those of `compile_imported`."""
+    given = {"target": None, "database": None, **options}
+    return compile_imported(lambda: imported(source, shapes, given), **given)
 
-    Args:
-        path_or_proto: an ONNX file, its bytes, or what `onnx.load` returns.
-        shapes: for some inputs, a shape in place of the model's. A name stands for any size.
-            An input that has an initializer is a constant, unless it is named here.
-        target: a name such as "aarch64" or "cortex-a76", or an llvm or cuda target. By default
-            it is this machine's CPU.
-        database: the work folder of `topi-ext tune` or `topi_ext.tuning.tune_model`.
-        winograd: False keeps 3x3 convolutions direct, which is slower and rounds less.
-        precision: "bfloat16" rounds the operands of float convolutions and matmuls to that type.
-            By default a model keeps the file's own precision.
-    """
 
-    rounding: dict[str, Any] = {"winograd": winograd, "precision": precision}
-
-    def importer() -> Imported:
-        proto = read_model(path_or_proto)
-        mod = import_model(proto, shapes)
-        fed = [x.name for x in fed_inputs(proto.graph, shapes or ())]
-        options = {"target": target, "database": database, **rounding}
-        overrides = _overrides(proto, fed, shapes or {}, options)
-        metadata = {entry.key: entry.value for entry in proto.metadata_props}
-        outputs = [x.name for x in proto.graph.output]
-        return Imported(mod, fed, outputs, overrides, metadata, _origin(proto, fed))
-
-    return compile_imported(importer, target, database, **rounding)
+def imported(source: Any, shapes: Shapes | None, options: Mapping[str, Any]) -> Imported:
+    proto = read_model(source)
+    mod = import_model(proto, shapes)
+    fed = [x.name for x in fed_inputs(proto.graph, shapes or ())]
+    overrides = _overrides(proto, fed, shapes or {}, options)
+    metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    outputs = [x.name for x in proto.graph.output]
+    return Imported(mod, fed, outputs, overrides, metadata, _origin(proto, fed))
 
 
 def _origin(model: Any, fed: Sequence[str]) -> dict[str, Any]:
@@ -110,31 +85,19 @@ def _overrides(model: Any, fed: Sequence[str], shapes: Shapes, options: Any) -> 
             name: [x.dim_param or x.dim_value or "?" for x in kinds[name].shape.dim] or stated[name]
             for name in chosen
         }
-        return compile_model(source, {**shapes, **own}, **options)
+        return compile_onnx(source, {**shapes, **own}, **options)
 
     return Overrides(frozenset(names), with_inputs)
 
 
 def import_model(path_or_proto: Any, shapes: Shapes | None) -> tvm.IRModule:
     model = read_model(path_or_proto)
-    inputs = _inputs(model)
-    for name, shape in (shapes or {}).items():
-        if name not in inputs:
-            fed = [x.name for x in fed_inputs(model.graph, ())]
-            raise ValueError(f"the model has no input {name!r}; it has {fed}")
-        if not all(
-            isinstance(n, str) or (isinstance(n, Integral) and 0 <= int(n) < 2**31) for n in shape
-        ):
-            raise ValueError(f"the shape of {name} must list sizes or names, got {shape!r}")
-        if inputs[name].HasField("shape") and len(shape) != len(inputs[name].shape.dim):
-            raise ValueError(
-                f"{name} has {len(inputs[name].shape.dim)} dimensions, got {list(shape)}"
-            )
-    given = {
-        name: [n if isinstance(n, str) else int(n) for n in shape]
-        for name, shape in (shapes or {}).items()
+    ranks = {
+        name: x.shape.dim if x.HasField("shape") else None for name, x in _inputs(model).items()
     }
-    return from_onnx(model, given)
+    named = {x.name for x in fed_inputs(model.graph, shapes or ())}
+    stated = {name: (own, "") for name, own in ranks.items() if name in named}
+    return from_onnx(model, checked_shapes(stated, shapes))
 
 
 def _inputs(model: Any) -> dict[str, Any]:

@@ -12,11 +12,12 @@ import numpy as np
 
 from topi_ext.extras import require
 from topi_ext.library.model import Model
-from topi_ext.library.signature import Port
-from topi_ext.models import matching, samples
-from topi_ext.models.onnx import Shapes, compile_model, read_model
+from topi_ext.models import matching
+from topi_ext.models.engines import ENGINES, RUNS, Judge, refusal_of
+from topi_ext.models.formats import Files
+from topi_ext.models.onnx import compile_onnx, read_model
 from topi_ext.models.roundings import Roundings, make_unsigned
-from topi_ext.models.samples import Feeds
+from topi_ext.relax.frontend.function import Shapes
 
 #: Their results have a row for each thing that they choose.
 _SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "TopK")
@@ -27,13 +28,13 @@ _DECISIONS = {
     "NonMaxSuppression": (1, 3),
     "QuantizeLinear": (0,),
 }
-#: The runs in which a difference must show up. One at a threshold does so in about half of them.
-_RUNS = 36
 _NOISE = "topi_ext.noise"
 _QUANTIZED = re.compile("Quantize|QLinear|QGemm|Integer")
 
 
-class Reference:
+class Reference(Judge):
+    engine = "onnxruntime"
+
     def __init__(
         self, path_or_proto: Any, shapes: Shapes | None = None, threads: int = 0, **options: Any
     ) -> None:
@@ -71,26 +72,14 @@ class Reference:
             self._onnx.save(
                 copy, path, save_as_external_data=True, location="weights", size_threshold=2**16
             )
-            with _as_refusal():
+            with refusal_of(self.engine):
                 return onnxruntime.InferenceSession(
                     path, options, providers=["CPUExecutionProvider"]
                 )
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        with _as_refusal():
+        with refusal_of(self.engine):
             return self._session.run(None, feeds)
-
-    def completed(self, inputs: Sequence[Port], given: Mapping[str, np.ndarray]) -> Feeds:
-        """`given`, with the first made-up values for the other inputs that the model accepts."""
-        failure = None
-        for feeds in samples.completed(inputs, given):
-            try:
-                self.run(feeds)
-            except ValueError as error:
-                failure = failure or error
-            else:
-                return feeds
-        raise ValueError(f"{failure}. Give inputs that suit the model with --inputs.")
 
     def disagreement(self, feeds: Mapping[str, np.ndarray], actual: matching.Outputs) -> str | None:
         """What is wrong with a model's outputs for `feeds`, or None."""
@@ -98,7 +87,7 @@ class Reference:
             return self._disagreement_by_layers(feeds, actual)
         alternatives = functools.partial(self._alternatives, feeds)
         settings = self.names, self._lists, self._tolerance, alternatives
-        with _as_refusal():
+        with refusal_of(self.engine):
             expected = self._exact.run(None, feeds)
         return matching.disagreement(actual, expected, *settings)
 
@@ -113,7 +102,7 @@ class Reference:
             rest._lists, rest._tolerance = self._lists, self._tolerance
             self._judges = self._open(roundings.bounds(values)), rest
         (bounds, rest), given = self._judges, {**feeds, **values}
-        with _as_refusal():
+        with refusal_of(self.engine):
             fault = roundings.fault(values, bounds.run(None, given))
         return fault or rest.disagreement(given, actual)
 
@@ -128,7 +117,7 @@ class Reference:
 
     @functools.cached_property
     def _tapped(self) -> Model:
-        return compile_model(self._roundings.tapped(), self._shapes, **self._options)
+        return compile_onnx(self._roundings.tapped(), self._shapes, **self._options)
 
     @functools.cached_property
     def _from_data(self) -> set[str]:
@@ -171,7 +160,7 @@ class Reference:
     def _alternatives(self, feeds: Mapping[str, np.ndarray]) -> Iterator[matching.Outputs]:
         """The outputs when images change in their last bits, and each decision's input a little."""
         random, session, most = np.random.default_rng(0), self._noisy, self._tolerance.rounding
-        for run in range(_RUNS):
+        for run in range(RUNS):
             nudged = {
                 name: (x + (np.abs(x) + 1e-2) * random.uniform(-most, most, x.shape)).astype(
                     x.dtype
@@ -180,7 +169,7 @@ class Reference:
                 if x.dtype.kind == "f" and x.ndim > 2
             }
             size = np.array(self._tolerance.scores / 2 / 8 ** (run % 3), np.float32)
-            with contextlib.suppress(ValueError), _as_refusal():
+            with contextlib.suppress(ValueError), refusal_of(self.engine):
                 yield session.run(None, {**feeds, **nudged, _NOISE: size})
 
     @functools.cached_property
@@ -242,10 +231,14 @@ class Reference:
         return nodes
 
 
-@contextlib.contextmanager
-def _as_refusal() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # onnxruntime's errors have no class in common.
-        cause = " ".join(str(error).split())[:400]
-        raise ValueError(f"onnxruntime cannot run the model: {cause}") from error
+def judge_of(path: Path, weights: Path | None = None, threads: int = 0, **settings: Any) -> Judge:
+    """The file's own engine. `settings` are the other keywords that it was compiled with."""
+    if files := Files.of(path, weights):
+        return ENGINES[files.format](files, threads, settings.get("precision"))
+    return Reference(path, threads=threads, **settings)
+
+
+def check_installed(path: Path, weights: Path | None) -> None:
+    """Raise ModuleNotFoundError, which names the package, if `judge_of` would."""
+    files = Files.of(path, weights)
+    _ = ENGINES[files.format].library() if files else require("onnxruntime", "onnx")

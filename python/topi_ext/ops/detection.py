@@ -122,7 +122,8 @@ def proposal(
         rpn_pre_nms_top_n: how many of an image's best boxes go into NMS; 0 or -1 for all.
         rpn_post_nms_top_n: the rows of the result for each image.
         rpn_min_size: a box with a side below this times the image's scale scores 0.
-        dialect: "openvino", or "relay", which repeats the kept boxes in unused rows.
+        dialect: "openvino"; "ncnn", which drops small boxes; or "relay", which repeats the kept
+            boxes in unused rows.
         out: an array to write the result to.
 
     Returns:

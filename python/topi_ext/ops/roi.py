@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from topi_ext.compute.roi.deformable_ps_roi_pool import DeformablePsRoiPool
 from topi_ext.compute.roi.multiscale_roi_align import MultiscaleRoiAlign
 from topi_ext.compute.roi.ps_roi_align import PsRoiAlign
 from topi_ext.compute.roi.ps_roi_pool import PsRoiPool
@@ -222,3 +223,46 @@ def pyramid(features: Sequence[Array]) -> Sequence[Array]:
     if not isinstance(features, list | tuple):
         raise TypeError(f"features must be a list of maps, got {type(features).__name__}")
     return features
+
+
+def deformable_ps_roi_pool(
+    data: Array,
+    rois: Array,
+    offsets: Array,
+    pooled_size: int,
+    spatial_scale: float = 1.0,
+    *,
+    spatial_bins: Size = (1, 1),
+    trans_std: float = 1.0,
+    dialect: str = "openvino",
+    out: Array = None,
+) -> Array:
+    """Position-sensitive pooling whose bins are moved by `offsets`.
+
+    Args:
+        data: (N, C * P * P, H, W), where P is `pooled_size`.
+        rois: (K, 5) rows of image index, x1, y1, x2, y2.
+        offsets: (K, 2 * T, S, S), x first, in shares of the box. T divides C. Zeros move nothing.
+        spatial_bins: the samples of a bin, down and across.
+        trans_std: what the offsets are multiplied by.
+
+    Returns:
+        (K, C, P, P) float32: the mean of each bin's samples that lie on the map.
+    """
+    operator = configure(
+        DeformablePsRoiPool,
+        pooled_size,
+        spatial_scale,
+        spatial_bins=spatial_bins,
+        trans_std=trans_std,
+        dialect=dialect,
+    )
+    return call(
+        operator,
+        (
+            data,
+            rois,
+            offsets,
+        ),
+        out,
+    )

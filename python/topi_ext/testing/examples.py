@@ -18,6 +18,8 @@ _DETECTION_INPUTS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], np
     "limits": lambda random, shape: np.array([0.5, -1, 9]),
     "cls_prob": lambda random, shape: random.uniform(size=shape),
     "bbox_pred": lambda random, shape: random.normal(0, 0.5, shape),
+    "deltas": lambda random, shape: random.integers(-8, 8, shape) / 4,
+    "priors": lambda random, shape: random.uniform((0, 0, 0.5, 0.5), (0.4, 0.4, 1, 1), shape),
     "im_info": lambda random, shape: random.uniform((20, 30, 1), (30, 150, 2), shape),
 }
 
@@ -47,6 +49,8 @@ def example_arrays(operator: Any, channels: int, dtype: str = "float32") -> list
             arrays.append(_example_rois(operator, arrays[0]))
         elif expected.name == "boxes" and frame:
             arrays.append(_framed_boxes(frame))
+        elif expected.name == "offsets":
+            arrays.append(random.normal(0, 2, (len(arrays[-1]), *spec.shape[1:])).astype("float32"))
         elif expected.name == "box_indices":
             arrays.append(awkward_boxes(*_IMAGE, 1.0, images=len(arrays[0]))[:, 0].astype("int64"))
         elif expected.name == "masks":
@@ -70,7 +74,8 @@ def example_arrays(operator: Any, channels: int, dtype: str = "float32") -> list
 
 
 def _example_rois(operator: Any, data: np.ndarray) -> np.ndarray:
-    images, height, width = (data.shape[operator.layout.index(axis)] for axis in "NHW")
+    layout = getattr(operator, "layout", "NCHW")
+    images, height, width = (data.shape[layout.index(axis)] for axis in "NHW")
     rois = awkward_boxes(height, width, operator.scales[0], images=images)
     if "angle" in operator.columns:
         full = 360 if ROI_ALIGN_ROTATED[operator.dialect].degrees else 2 * np.pi

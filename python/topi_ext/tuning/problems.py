@@ -136,7 +136,8 @@ def _rois(operator: Any, specs: Sequence[Spec]) -> np.ndarray:
     pairs = list(zip(operator.inputs, specs, strict=True))
     shape = next(spec.shape for expected, spec in pairs if expected.dims[0] == "images")
     count = next(spec.shape[0] for expected, spec in pairs if expected.name == "rois")
-    images, height, width = (shape[operator.layout.index(axis)] for axis in "NHW")
+    layout = getattr(operator, "layout", "NCHW")
+    images, height, width = (shape[layout.index(axis)] for axis in "NHW")
     finest, coarsest = operator.scales[0], operator.scales[-1]
     size = _BOX_SIZE[0], _BOX_SIZE[1] * max(finest / coarsest, 1)
     rois = random_boxes(count, (height, width), images=images, size=size)

@@ -1,5 +1,6 @@
 """Tuning whole models, and the tune command."""
 
+import copy
 import re
 
 import numpy as np
@@ -98,7 +99,7 @@ def test_quicker_kernels_are_refused_if_the_model_is_no_quicker(tmp_path, monkey
 def test_a_stored_trace_of_tvms_own_primitives_is_replayed(tmp_path):
     mod, target = head(len(ROIS)), host.cpu_target()
     mean = topi_ext.relax.FuseKernels(target)(mod)["mean"]
-    sch = tvm.s_tir.Schedule(database.as_main(mean))
+    sch = tvm.s_tir.Schedule(database.as_main(copy.deepcopy(mean)))
     sch.parallel(sch.get_loops(sch.get_sblock("sum"))[0])
     note = {"task": database.function_task(mean), "default": False, "chosen": True}
     Store(tmp_path, target).append(database.as_main(mean), sch, note, [1.0])
@@ -192,7 +193,7 @@ def test_the_command_measures_on_the_users_boxes(tmp_path, capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("nothing", "not an ONNX file, a workload (align_box"),
+        ("nothing", "not a model's file, a workload (align_box"),
         ("missing.onnx", "No such file"),
         ("roi_align", "needs pooled_size=VALUE"),
         ("roi_align pooled_size=2 --shape data=1,3,8,8", "needs --shape data=... --shape rois=..."),

@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
 from tvm import te, tirx
@@ -22,7 +21,6 @@ from topi_ext.core.roles import Role, stage
 from topi_ext.core.spec import Input, Spec, Tensor, as_index
 from topi_ext.dialects.tables import PROPOSAL
 
-MAX_FACTORS = 16
 #: `score_key` of -1. CUDA cannot take the bits of a literal.
 _KEY_OF_MINUS_ONE = -int(np.float32(1).view("int32"))
 
@@ -47,8 +45,8 @@ class Proposal(Operator):
         checks.choice("dialect", self.dialect, PROPOSAL)
         before, after = self.rpn_pre_nms_top_n, self.rpn_post_nms_top_n
         self._normalise(
-            scales=_factors("scales", self.scales),
-            ratios=_factors("ratios", self.ratios),
+            scales=checks.factors("scales", self.scales),
+            ratios=checks.factors("ratios", self.ratios),
             feature_stride=checks.integer("feature_stride", self.feature_stride, 1, 4096),
             threshold=checks.number("threshold", self.threshold),
             rpn_pre_nms_top_n=checks.integer("rpn_pre_nms_top_n", before, -1, MAX_CANDIDATES),
@@ -126,6 +124,7 @@ class Proposal(Operator):
             anchor, y, x = cell(k)
             score = score_key(real(scores[n, self.anchors + anchor, y, x]))
             counts, lowest = is_large(n, k), _KEY_OF_MINUS_ONE if rules.demotes else 0
+            lowest = DROPPED if rules.drops_small else lowest
             for axis, place in enumerate((y, x) if rules.demotes else ()):
                 cells = real(info[n, axis]) * real(1 / self.feature_stride)
                 counts = tirx.all(counts, real(place) < te.floor(cells))
@@ -170,14 +169,6 @@ class Proposal(Operator):
     def variants(cls) -> Iterator[Proposal]:
         for name in PROPOSAL:
             yield cls((1, 2.5), (0.5, 1, 2), 8, 0.5, 90, 40, 4, dialect=name)
-
-
-def _factors(name: str, values: Any) -> tuple[float, ...]:
-    if np.ndim(values) != 1 or not 1 <= len(values) <= MAX_FACTORS:
-        raise ValueError(f"{name} must list 1 to {MAX_FACTORS} numbers, got {values!r}")
-    if not all(1e-4 <= checks.positive(name, value) <= 1e4 for value in values):
-        raise ValueError(f"{name} must be from 0.0001 to 10000, got {values!r}")
-    return tuple(map(float, values))
 
 
 @declares(Proposal)

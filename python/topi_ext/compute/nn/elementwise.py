@@ -180,6 +180,13 @@ def _softplus(x: Expr) -> Expr:
     return _relu(x) + tirx.Select(less(small, _like(x, 2**-9)), series, te.log(1 + small))
 
 
+def _mish(x: Expr) -> Expr:
+    """x * tanh(softplus(x)), with one exponential. Past 20 the factor is 1."""
+    power = te.exp(minimum(_like(x, 20), x))
+    grown = power * (power + 2)
+    return x * (grown / (grown + 2))
+
+
 def _hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
     return minimum(_like(x, 1), _relu(x * _hidden_zero(_like(x, alpha)) + _like(x, beta)))
 
@@ -258,6 +265,7 @@ FORMULAS: dict[str, Callable[..., Expr]] = {
     "hard_swish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "is_inf": _is_inf,
     "leaky_relu": lambda x, alpha: _prelu(x, _like(x, alpha)),
+    "mish": _mish,
     "power": _power,
     "prelu": _prelu,
     "saturate": _saturate,

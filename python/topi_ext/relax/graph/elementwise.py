@@ -110,3 +110,7 @@ def check_dtype(dtype: str, owner: str = "") -> str:
         name = "string" if dtype == "object" else dtype
         raise ValueError(f"the type {name}{owner} is not supported")
     return dtype
+
+
+def swish(graph: GraphBuilder, value: Value) -> Value:
+    return apply(graph, "multiply", value, apply(graph, "sigmoid", value))

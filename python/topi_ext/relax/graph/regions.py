@@ -1,17 +1,20 @@
 """The region operators and NMS as frameworks have them."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from tvm import ir, relax, te
 
 from topi_ext.compute.detection.nms import MulticlassNms
 from topi_ext.core.spec import Spec
+from topi_ext.relax import emitters
 from topi_ext.relax.emit import emit
 from topi_ext.relax.graph import shapes
-from topi_ext.relax.graph.broadcasting import conform
+from topi_ext.relax.graph.broadcasting import conform, expand
 from topi_ext.relax.graph.builder import GraphBuilder
-from topi_ext.relax.graph.elementwise import convert
+from topi_ext.relax.graph.elementwise import apply, convert
 from topi_ext.relax.graph.values import Value, shape_of
 from topi_ext.relax.kernels import detached
 
@@ -72,3 +75,42 @@ def unpadded(padded: ir.Expr, count: ir.Expr) -> ir.Expr:
     view = relax.call_pure_packed("vm.builtin.reshape", padded, shape, ty_args=unknown)
     known = relax.TensorType([te.var("kept", "int64"), *columns], "int64")
     return detached(builder, builder.match_cast(builder.emit(view), known), padded)
+
+
+def first_rows(graph: GraphBuilder, rows: Value, count: Value, axis: int = 0) -> Value:
+    """A padded result, cut to its true length. `count` holds one number."""
+    (length,) = graph.counts(graph.reshape(count, [1]))
+    return shapes.strided(graph, rows, {axis: (0, 1, length)})
+
+
+def yolo_rows(
+    graph: GraphBuilder, data: Value, anchors: Any, stride: Any, **settings: Any
+) -> Value:
+    """`yolo_decode` of an NCHW map. Its rows lie as a convolution leaves its channels."""
+    last = graph.tensor(shapes.transpose(graph, data, [0, 2, 3, 1]))
+    return emitters.yolo_decode(last, anchors, stride, layout="NHWC", **settings)
+
+
+def prior_boxes(
+    graph: GraphBuilder, cells: Sequence[Any], pixels: Sequence[Any], **settings: Any
+) -> Value:
+    """`prior_box`, from the height and the width of the map and of the image."""
+    maps = (expand(graph, np.zeros((), "float32"), [1, 1, *sizes]) for sizes in (cells, pixels))
+    return emitters.prior_box(*map(graph.tensor, maps), **settings)
+
+
+def detections(
+    graph: GraphBuilder, deltas: Value, scores: Value, priors: Value, **settings: Any
+) -> Any:
+    """`detection_output` of tensors in any shape that has the batch first, and the priors' none."""
+    images, priors = shape_of(deltas)[0], shapes.reshape(graph, priors, [2, -1, 4], False)
+    shape = [images, shape_of(priors)[1]]
+    given = (shapes.reshape(graph, x, [*shape, n], False) for x, n in ((deltas, 4), (scores, -1)))
+    return emitters.detection_output(*map(graph.tensor, (*given, priors)), **settings)
+
+
+def to_corners(graph: GraphBuilder, boxes: Value) -> Value:
+    """From rows of centre x, centre y, width and height."""
+    centres, sides = shapes.split(graph, boxes, -1, [2, 2])
+    halves = apply(graph, "multiply", sides, 0.5)
+    return shapes.concat(graph, [apply(graph, x, centres, halves) for x in ("subtract", "add")], -1)

@@ -9,6 +9,7 @@ from tvm import ir, te, tirx
 
 from topi_ext.compute.arithmetic import Expr, real, rounded
 from topi_ext.compute.nn import indexing, resampling
+from topi_ext.compute.nn.indexing import compute
 from topi_ext.compute.nn.resampling import Resize, Stretch
 from topi_ext.core import checks
 from topi_ext.core.spec import as_index
@@ -169,3 +170,16 @@ def affine_grid(
         graph, shapes.transpose(graph, theta, [0, 2, 1]), range(1, rank_of(places) - 1)
     )
     return matmul(graph, convert(graph, places, dtype_of(theta)), matrices)
+
+
+def repeated(graph: GraphBuilder, data: Value, factors: Sequence[int]) -> Value:
+    """Each pixel of an NCHW map so many times, down and across."""
+    shape = shape_of(data)
+    sizes = [*shape[:2], *(graph.short(n * k) for n, k in zip(shape[2:], factors, strict=True))]
+
+    def declare(x: te.Tensor) -> te.Tensor:
+        return compute(
+            sizes, lambda n, c, y, z: x[n, c, y // factors[0], z // factors[1]], "repeat"
+        )
+
+    return graph.kernel("repeat", declare, data)

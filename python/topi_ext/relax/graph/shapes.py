@@ -123,6 +123,20 @@ def transpose(graph: GraphBuilder, data: Value, order: Sequence[int]) -> Value:
     )
 
 
+def shuffle(graph: GraphBuilder, data: Value, axis: int, groups: int) -> Value:
+    """Along `axis`, the first of each group, then the second of each, and so on."""
+    shape = shape_of(data)
+    grouped = reshape(graph, data, replaced(shape, axis, groups, shape[axis] // groups), False)
+    order = [*range(axis), axis + 1, axis, *range(axis + 2, len(shape) + 1)]
+    return graph.reshape(transpose(graph, grouped, order), shape)
+
+
+def swap_last(graph: GraphBuilder, data: Value) -> Value:
+    """Each matrix transposed."""
+    rank = rank_of(data)
+    return transpose(graph, data, [*range(rank - 2), rank - 1, rank - 2])
+
+
 def concat(graph: GraphBuilder, parts: Sequence[Value], axis: int) -> Value:
     axis = axis_of(axis, rank_of(parts[0]))
     if len({*map(rank_of, parts)}) > 1:

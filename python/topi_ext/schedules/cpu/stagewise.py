@@ -20,6 +20,7 @@ from topi_ext.schedules.kernel import Kernel
 from topi_ext.schedules.lowering import ir
 from topi_ext.schedules.lowering.flat import finish, flattened
 from topi_ext.schedules.lowering.sharing import bind_repeats, shared_in_stores
+from topi_ext.schedules.lowering.vector_math import lower_math
 from topi_ext.schedules.points import Scatter, in_place
 from topi_ext.schedules.product import Product
 from topi_ext.schedules.rule import Rule
@@ -81,7 +82,7 @@ def scheduled(
             return matmul.matmul(product, target, matmul.tiling(product, target, config))
         if role == Role.DOTS:
             return _dots(stage, lanes)
-        return shared_in_stores(rowwise([stage], {stage.buffer}, lanes))
+        return shared_in_stores(lower_math(rowwise([stage], {stage.buffer}, lanes)))
 
     statements = [ir.redirect(x, views) for x in map(statement, kernel.stages) if x]
     return finish(flattened(kernel.func, statements))

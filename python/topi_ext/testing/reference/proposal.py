@@ -51,7 +51,7 @@ def proposal(
             boxes[small] += np.array([-0.5, -0.5, 0.5, 0.5], np.float32) * (rpn_min_size * info[2])
             outside = cells >= np.floor(info[[1, 0]] * np.float32(1 / feature_stride))
             small |= outside.any(axis=-1).repeat(len(sizes))
-        scores[small & ~np.isnan(scores)] = -1 if rules.demotes else 0
+        scores[small & ~np.isnan(scores)] = np.nan if rules.drops_small else -1 * rules.demotes
         scores[~(np.isfinite(deltas).all(axis=-1).ravel() & np.isfinite(info).all())] = np.nan
         order = best_first(scores)[: rpn_pre_nms_top_n if rpn_pre_nms_top_n > 0 else None]
         kept = survivors(boxes, order, threshold, rules.nms)[:rpn_post_nms_top_n]

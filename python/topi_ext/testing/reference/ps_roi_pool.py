@@ -1,13 +1,24 @@
 """ps_roi_pool and its gradient, on NCHW arrays."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from topi_ext.dialects.tables import PS_ROI_POOL, PsRoiPoolDialect
+from topi_ext.dialects.tables import DEFORMABLE_PS_ROI_POOL, PS_ROI_POOL, PsRoiPoolDialect
 from topi_ext.testing.reference import geometry, linear
-from topi_ext.testing.reference.geometry import Axis, Box, Size, Taps, ceil, cut, floor, round_away
+from topi_ext.testing.reference.geometry import (
+    Axis,
+    Box,
+    Size,
+    Taps,
+    ceil,
+    cut,
+    floor,
+    look_up,
+    round_away,
+)
 from topi_ext.testing.reference.registry import registered
 
 
@@ -98,3 +109,40 @@ def _resize_part(axis: Axis, scale: np.float32, part: int, parts: int) -> list[T
     piece = axis._replace(first=start + part * size, last=start + (part + 1) * size)
     resized = geometry.crop_and_resize(piece, pin_last=False)
     return [Taps(pixels, weights / parts) for pixels, weights in resized]
+
+
+@registered
+def deformable_ps_roi_pool(
+    data: np.ndarray,
+    rois: np.ndarray,
+    offsets: np.ndarray,
+    pooled_size: int,
+    spatial_scale: float = 1.0,
+    *,
+    spatial_bins: Any = (1, 1),
+    trans_std: float = 1.0,
+    dialect: str = "openvino",
+) -> np.ndarray:
+    look_up(DEFORMABLE_PS_ROI_POOL, dialect)
+    size, rois, single = pooled_size, np.asarray(rois, "float32"), np.float32
+    planes = data.reshape(len(data), offsets.shape[1] // 2, -1, size, size, *data.shape[2:])
+    out = np.zeros((len(rois), *planes.shape[1:5]))
+    for k, pair, i, j in np.ndindex(len(rois), planes.shape[1], size, size):
+        if not (np.isfinite(rois[k]).all() and 0 <= rois[k, 0] < len(data)):
+            continue
+        corners = np.trunc(rois[k, 1:] + np.copysign(0.5, rois[k, 1:].astype(float))).astype(single)
+        edges = (corners + np.array([0, 0, 1, 1], single)) * single(spatial_scale) - single(0.5)
+        part = i * offsets.shape[2] // size, j * offsets.shape[3] // size
+        weights = []
+        for axis, n, count in zip((1, 0), (i, j), np.broadcast_to(spatial_bins, 2), strict=True):
+            length, limit = max(edges[axis + 2] - edges[axis], single(0.1)), data.shape[3 - axis]
+            shift = single(offsets[k, 2 * pair + axis][part]) * single(trans_std) * length
+            first = edges[axis] + single(n) * (length / single(size)) + shift
+            at = first + np.arange(count, dtype=single) * (length / single(size) / single(count))
+            at = at[(at >= -0.5) & (at <= limit - 0.5)].clip(0, limit - 1)
+            tents = (1 - np.abs(at[:, None] - np.arange(limit))).clip(0)
+            weights.append(tents.sum(0) / max(len(at), 1))
+        rows, cols = map(np.flatnonzero, weights)
+        seen = planes[int(rois[k, 0]), pair, :, i, j][:, rows][:, :, cols]
+        out[k, pair, :, i, j] = seen @ weights[1][cols] @ weights[0][rows]
+    return out.reshape(len(rois), data.shape[1] // size**2, size, size).astype("float32")

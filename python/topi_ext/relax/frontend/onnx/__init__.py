@@ -8,6 +8,7 @@ import tvm
 from tvm import relax
 
 from topi_ext.extras import require
+from topi_ext.relax.frontend.function import as_module, parameters
 from topi_ext.runtime.interrupts import interruptible
 
 
@@ -29,13 +30,15 @@ def from_onnx(
     if model.ir_version < 3:
         raise ValueError(f"the model's IR version must be 3 or later, got {model.ir_version}")
     from topi_ext.relax.frontend.onnx import reader
-    from topi_ext.relax.frontend.onnx.inputs import parameters
+    from topi_ext.relax.frontend.onnx.inputs import stated
 
     declared = reader.opset_of(model.opset_import)
     if opset is not None and opset < declared:
         warnings.warn(f"reading a model of opset {declared} as opset {opset}", stacklevel=2)
     shapes, dtypes = shape_dict or {}, dtype_dict if isinstance(dtype_dict, dict) else {}
-    inputs = parameters(fed_inputs(model.graph, shapes), shapes, dtypes, sanitize_input_names)
+    fed = {x.name: stated(x) for x in fed_inputs(model.graph, shapes)}
+    given = {name: (shapes.get(name, x[0]), dtypes.get(name) or x[1]) for name, x in fed.items()}
+    inputs = parameters(given, sanitize_input_names)
     attrs: dict[str, Any] = {"num_input": len(inputs)}
     weights = [tensor for tensor in model.graph.initializer if tensor.name not in inputs]
     for tensor in weights if keep_params_in_input else ():
@@ -43,8 +46,9 @@ def from_onnx(
         kind = relax.TensorType(array.shape, array.dtype.name)
         inputs[tensor.name] = relax.Var(tensor.name.removeprefix("onnx::"), kind)
         attrs.setdefault("params", []).append(tvm.runtime.tensor(array))
+    build = reader.builder_of(model, declared if opset is None else opset)
     with interruptible():
-        return reader.read_model(model, declared if opset is None else opset, inputs, attrs)
+        return as_module([*inputs.values()], lambda graph: build(graph, inputs), **attrs)
 
 
 def fed_inputs(graph: Any, named: Collection[str]) -> list[Any]:

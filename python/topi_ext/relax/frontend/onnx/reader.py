@@ -5,22 +5,22 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import onnx
-import tvm
-from tvm import relax
 
-from topi_ext.relax.frontend.onnx import refusals, structure
+from topi_ext.relax.frontend import refusals
+from topi_ext.relax.frontend.function import output_of
+from topi_ext.relax.frontend.onnx import structure
 from topi_ext.relax.frontend.onnx.node import Node, Unreachable, array_of
 from topi_ext.relax.frontend.onnx.operators import OPERATORS
 from topi_ext.relax.frontend.onnx.operators.microsoft import DOMAIN, MICROSOFT
 from topi_ext.relax.frontend.onnx.schema import schema_of
 from topi_ext.relax.graph.builder import GraphBuilder
 from topi_ext.relax.graph.control import for_each_rank
-from topi_ext.relax.graph.elementwise import check_dtype, convert, widened
-from topi_ext.relax.graph.values import AnyRank, Value, dtype_of, stated_as, wide
+from topi_ext.relax.graph.elementwise import widened
+from topi_ext.relax.graph.values import Value, stated_as, wide
 
 STANDARD = ("", "ai.onnx")
 #: A later opset may give an operator another meaning.
@@ -33,43 +33,25 @@ def opset_of(imports: Sequence[onnx.OperatorSetIdProto], default: int = 1) -> in
     return next((x.version for x in imports if x.domain in STANDARD), default)
 
 
-def read_model(
-    model: onnx.ModelProto, opset: int, inputs: Mapping[str, relax.Var], attrs: dict[str, Any]
-) -> tvm.IRModule:
+def builder_of(
+    model: onnx.ModelProto, opset: int
+) -> Callable[[GraphBuilder, Mapping[str, Value]], list[Value]]:
+    """As `Network.build`."""
     if not 1 <= opset <= NEWEST_OPSET:
         raise ValueError(f"the opset must be from 1 to {NEWEST_OPSET}, got {opset}")
-    blocks, failure = relax.BlockBuilder(), None
-    graph = GraphBuilder(blocks, list(inputs.values()))
     functions = {(x.domain, x.name, x.overload): x for x in model.functions}
-    scope = _Scope(graph, refusals.Refusals(), functions, opset)
-    with blocks.function("main", list(inputs.values()), attrs):
-        outputs = []
-        # A builder that is left half way complains as it is freed.
-        try:
-            with contextlib.suppress(Unreachable):
-                given = {name: widened(graph, value) for name, value in inputs.items()}
-                values = zip(model.graph.output, scope.read(model.graph, given), strict=True)
-                outputs = [_output(graph, output.name, value) for output, value in values]
-        except Exception as error:
-            failure = error
-        blocks.emit_func_output(
-            graph.finish(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
-        )
-    if failure:
-        raise failure
-    if scope.refusals:
-        raise ValueError(str(scope.refusals))
-    return relax.transform.ConvertToDataflow(1)(blocks.get())
 
+    def build(graph: GraphBuilder, inputs: Mapping[str, Value]) -> list[Value]:
+        scope, outputs = _Scope(graph, refusals.Refusals(), functions, opset), []
+        with contextlib.suppress(Unreachable):
+            given = {name: widened(graph, value) for name, value in inputs.items()}
+            values = zip(model.graph.output, scope.read(model.graph, given), strict=True)
+            outputs = [output_of(graph, x.name, value) for x, value in values]
+        if scope.refusals:
+            raise ValueError(str(scope.refusals))
+        return outputs
 
-def _output(graph: GraphBuilder, name: str, value: Value) -> Value:
-    """The tensor in its stated type."""
-    if value is None or isinstance(value, tuple):
-        raise ValueError(f"the output {name!r} is not a tensor")
-    dtype, result = check_dtype(dtype_of(value), f" of the output {name!r}"), wide(value)
-    if dtype_of(result) != dtype:
-        (result,) = for_each_rank(graph, [result], lambda x: [convert(graph, x[0], dtype)])
-    return result.tensor if isinstance(result, AnyRank) else graph.tensor(result)
+    return build
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,6 +47,7 @@ _FORMULAS: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
     "HardSigmoid": ("hard_sigmoid", {"alpha": ("alpha", 0.2), "beta": ("beta", 0.5)}),
     "HardSwish": ("hard_swish", {}),
     "LeakyRelu": ("leaky_relu", {"alpha": ("alpha", 0.01)}),
+    "Mish": ("mish", {}),
     "Neg": ("negative", {}),
     "Not": ("logical_not", {}),
     "Relu": ("nn.relu", {}),
@@ -100,11 +101,9 @@ def _gelu(node: Node) -> Value:
     return apply(node.graph, name, node.data)
 
 
-@reads("Mish", "Swish")
-def _gated(node: Node) -> Value:
+@reads("Swish")
+def _swish(node: Node) -> Value:
     step: Any = functools.partial(apply, node.graph)
-    if node.kind == "Mish":
-        return step("multiply", node.data, step("tanh", step("softplus", node.data)))
     scaled = step("multiply", node.data, node.get("alpha", 1.0))
     return step("multiply", node.data, step("sigmoid", scaled))
 

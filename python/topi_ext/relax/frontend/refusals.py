@@ -6,7 +6,9 @@ _MOST_NAMES, _MOST_REASONS, _LONGEST_NAME, _LONGEST_REASON = 3, 4, 60, 240
 
 UNKNOWN = "the operator is not supported"
 FOREIGN = "operators of other domains are not supported"
+UNREAD = "layers of this type are not supported"
 _REMEDIES = {
+    UNREAD: "Remove those layers from the file, or replace them by standard ones.",
     UNKNOWN: "Export the model without the unsupported operators, "
     "or cut them off with onnx.utils.extract_model.",
     FOREIGN: "Export the model with standard operators alone, before any engine optimises it.",
