@@ -1,7 +1,7 @@
 """Fast region operators for Apache TVM, exact in every engine's dialect.
 
-`compile_model` takes a whole ONNX detector. The array functions are here too.
-`compute` and `schedules` offer the same operators TOPI-style,
+`compile_model` takes a whole detector of ONNX, Darknet, ncnn or OpenVINO. The array functions are
+here too. `compute` and `schedules` offer the same operators TOPI-style,
 `relax` and `relay` put them in models, `torch` stands in for torchvision.ops, `tuning` fits them
 to a machine, and `testing` holds their NumPy references.
 """
@@ -10,8 +10,9 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 _PACKAGES = ("compute", "dialects", "relax", "relay", "schedules", "testing", "torch", "tuning")
-#: The public functions that are not operators, and the packages that hold them.
+#: The public names that are not operators, and the packages that hold them.
 _FUNCTIONS = {
+    "Detect": "models.detect",
     "InferenceSession": "models.session",
     "compile_model": "models.formats",
     "identify": "finder",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from topi_ext import torch as torch
     from topi_ext import tuning as tuning
     from topi_ext.finder import identify as identify
+    from topi_ext.models.detect import Detect as Detect
     from topi_ext.models.formats import compile_model as compile_model
     from topi_ext.models.loading import load_model as load_model
     from topi_ext.models.session import InferenceSession as InferenceSession

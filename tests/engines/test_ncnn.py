@@ -141,9 +141,10 @@ def test_layers_without_products(tmp_path, layers):
 @pytest.mark.parametrize("stored", ["int8", "float32"])
 def test_int8_layers_give_ncnns_integers(tmp_path, stored):
     layers = [
-        *(IMAGE, "Convolution: x > a 0=16 1=3 4=1 5=1 6=1152 8=102 9=1"),
-        "ConvolutionDepthWise: a > b 0=16 1=3 3=2 5=1 6=144 7=16 8=1",
-        "InnerProduct: b > y 0=5 1=1 2=2400 8=2",
+        *(IMAGE, "Convolution: x > a 0=12 1=3 4=1 5=1 6=864 8=102 9=1"),
+        # With a multiple of 8 channels ncnn would rescale by an approximate reciprocal.
+        "ConvolutionDepthWise: a > b 0=12 1=3 3=2 5=1 6=108 7=12 8=1",
+        "InnerProduct: b > y 0=5 1=1 2=1800 8=2",
     ]
     path = written(tmp_path, layers, stored=stored)
     feeds = {"x": np.random.default_rng(0).normal(0, 2, (1, 8, 11, 14)).astype("float32")}

@@ -21,7 +21,7 @@ def normal(*shape):
 
 
 def written(folder, body, compress=False, **shapes):
-    given = [ops.parameter(shape, np.float32, name) for name, shape in shapes.items()]
+    given = [ops.parameter(shape, np.float32, name=name) for name, shape in shapes.items()]
     results = [
         x for node in body(*given) for x in (node.outputs() if hasattr(node, "outputs") else [node])
     ]
@@ -40,16 +40,18 @@ def plain_layers(x):
         ops.max_pool(x, [2, 2], [1, 1], [1, 1], [0, 0], [3, 3], "ceil").output(0),
         *(ops.avg_pool(x, [2, 2], [1, 1], [1, 1], [3, 3], skip) for skip in (False, True)),
         *(f(x) for f in (ops.hswish, ops.hsigmoid, ops.mish, ops.swish, ops.softplus, ops.ceiling)),
-        *(ops.prelu(x - np.float32(0.5), normal(n)) for n in (1, 4)),
+        *(ops.prelu(ops.subtract(x, np.float32(0.5)), normal(n)) for n in (1, 4)),
         *(ops.gelu(x, mode) for mode in ("erf", "tanh")),
         *(ops.mvn(x, np.int64(own), True, 1e-3, "inside_sqrt") for own in ([2, 3], [1])),
         *(f(x, axes, True) for f in (ops.reduce_l2, ops.reduce_mean, ops.reduce_max)),
         ops.normalize_l2(x, np.int64([1]), 1e-6, "add"),
-        ops.divide(ops.convert(x * np.float32(20) - np.float32(10), "i32"), np.int32(3)),
-        ops.strided_slice(x, [0, 1, 0, -2], [0, 3, 5, 0], [1, 1, 2, -1], *slice_masks),
-        ops.strided_slice(
-            x, [0, 0, -1], [1, 0, 0], [1, 1, 1], [0] * 3, [0] * 3, [0, 1, 0], [0, 0, 1]
+        ops.divide(
+            ops.convert(ops.subtract(ops.multiply(x, np.float32(20)), np.float32(10)), "i32"),
+            np.int32(3),
         ),
+        ops.strided_slice(x, [0, 1, 0, -2], [0, 3, 5, 0], [1, 1, 2, -1], *slice_masks),
+        ops.strided_slice(x, [0, 0], [1, 0], [1, 1], [0, 0], [0, 0], [0, 1]),
+        ops.strided_slice(x, [0, -1], [1, 0], [1, 1], [0, 0], [0, 0], [0, 0], [0, 1]),
         ops.pad(x, [0, 0, 1, 2], [0, 0, 2, -1], "reflect"),
         ops.tile(x, [2, 1]),
         ops.split(x, 1, 2),
@@ -127,7 +129,7 @@ def test_ssds_head(tmp_path):
     def body(deltas, scores):
         sizes = {"min_size": [8.0], "max_size": [14.0], "aspect_ratio": [2.0, 0.5], "flip": True}
         given = {**sizes, "offset": 0.3, "variance": [0.1, 0.1, 0.2, 0.2], "scale_all_sizes": True}
-        priors = ops.unsqueeze(ops.prior_box(np.int64([3, 4]), np.int64([30, 40]), given), 0)
+        priors = ops.unsqueeze(ops.prior_box(ops.constant([3, 4]), np.int64([30, 40]), given), 0)
         usual = {"nms_threshold": 0.4, "normalized": True, "confidence_threshold": 0.8, "top_k": 20}
         centred = {"code_type": "caffe.PriorBoxParameter.CENTER_SIZE", "clip_after_nms": True}
         heads = (
@@ -143,13 +145,18 @@ def test_ssds_head(tmp_path):
 def test_proposal(tmp_path):
     def body(scores, deltas):
         sizes = {
-            "base_size": 8,
-            "feat_stride": 8,
-            "min_size": 4,
+            "base_size": np.uint32(8),
+            "feat_stride": np.uint32(8),
+            "min_size": np.uint32(4),
             "ratio": [0.5, 2.0],
             "scale": [2.0],
         }
-        given = {**sizes, "pre_nms_topn": 30, "post_nms_topn": 25, "nms_thresh": 0.3}
+        given = {
+            **sizes,
+            "pre_nms_topn": np.uint32(30),
+            "post_nms_topn": np.uint32(25),
+            "nms_thresh": 0.3,
+        }
         return [ops.proposal(scores, deltas, np.float32([40, 48, 1]), given).output(0)]
 
     path = written(tmp_path, body, scores=[1, 4, 5, 6], deltas=[1, 8, 5, 6])

@@ -9,11 +9,12 @@ from importlib.metadata import version
 __all__ = ["main"]
 
 _COMMANDS = {
+    "detect": "find the objects in photographs, with a model's file or a compiled library",
     "demo": "pool regions of a photograph, check and time them, and draw the result",
-    "bench": "time the operators, or an ONNX model, beside the other engines that are installed",
-    "compile": "compile an ONNX model to a library for TVM's runtime, or for a plain C program",
+    "bench": "time the operators, or a model, beside the other engines that are installed",
+    "compile": "compile a model to a library for TVM's runtime, or for a plain C program",
     "export": "compile one operator for TVM's runtime, or for a plain C program",
-    "tune": "search for faster schedules of a workload, an operator or an ONNX model",
+    "tune": "search for faster schedules of a workload, an operator or a model",
     "identify": "find the operator, dialect and settings that reproduce a recorded output",
     "info": "show versions, CPU features, threads, the kernel cache and CUDA's state",
 }

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from topi_ext.cli import options, shipping
+from topi_ext.cli import detect_options, options, shipping
 from topi_ext.executor import c_library
 from topi_ext.library.model import Model
 from topi_ext.models.compiled import check_output
+from topi_ext.models.detect import Detect
 from topi_ext.models.engines import Judge
 from topi_ext.models.formats import Files, compile_model
 from topi_ext.models.loading import load_model
@@ -39,6 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="what --check runs: .npz files, photographs, or folders of them (default: made up)",
     )
+    parser.add_argument(
+        "--detect", action="store_true", help="make it take a photograph, and give boxes"
+    )
+    detect_options.add_arguments(parser)
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -94,17 +99,22 @@ def run(arguments: argparse.Namespace) -> None:
         options.check_distinct(output, source)
     if arguments.inputs and not arguments.check:
         raise ValueError("--inputs are for --check")
-    files = [file for given in arguments.inputs for file in sample_files(given)]
+    if (given := detect_options.stated(arguments)) and not arguments.detect:
+        raise ValueError(f"--{next(iter(given)).replace('_', '-')} is for --detect")
+    detect = Detect(**given) if arguments.detect else None
+    files = [file for own in arguments.inputs for file in sample_files(own)]
     if arguments.check:
         host.check_can_run(target)
         check_installed(path, arguments.weights)
     settings = {**model_options(arguments), "target": target, "database": arguments.database}
-    model = compile_model(path, **settings)
+    model = compile_model(path, detect=detect, **settings)
     with export.drafts_beside(output) as folder:
         draft = folder / output.name
         with shipping.step(f"cannot write {str(output)!r}"):
             model.save(draft, abi=abi, name=arguments.name, linker=arguments.cc)
-        if arguments.check:
+        if arguments.check and detect:  # The engine has only the network.
+            _check(compile_model(path, **settings), judge_of(path, **settings), files)
+        elif arguments.check:
             # What is checked is what ships, unless it would first have to be linked.
             shipped = load_model(draft) if draft.suffix == ".so" else model
             _check(shipped, judge_of(path, **settings), files)

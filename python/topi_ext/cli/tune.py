@@ -118,6 +118,11 @@ def run(arguments: argparse.Namespace) -> None:
 def _search(arguments: argparse.Namespace) -> Callable[..., tuning.Result]:
     name, settings = arguments.workload, dict(arguments.settings)
     boxes = None if arguments.boxes is None else _load_boxes(arguments.boxes)
+    is_file = name not in {*_NAMED, *OPERATORS} and (
+        Path(name).suffix in (".onnx", *FORMATS) or Path(name).is_file()
+    )
+    if not is_file and (arguments.weights or arguments.precision):
+        raise ValueError("--weights and --precision are for a model's file")
     if name in _NAMED:
         if arguments.shape:
             raise ValueError(f"{name} has its own shapes: to give --shape, name an operator")
@@ -131,7 +136,7 @@ def _search(arguments: argparse.Namespace) -> Callable[..., tuning.Result]:
         operator = export.configured(name, settings)
         _check_takes(operator, boxes)
         arrays = problems.realistic_arrays(operator, _specs(operator, arguments, boxes), boxes)
-    elif Path(name).suffix in (".onnx", *FORMATS) or Path(name).is_file():
+    elif is_file:
         if settings or arguments.dtype:
             raise ValueError("a model has its own settings and dtypes")
         mod = imported(name, dict(arguments.shape), arguments.weights).mod

@@ -1,9 +1,10 @@
 """The C header of a model's library."""
 
+import json
 import re
 from collections.abc import Sequence
 
-from topi_ext.library.signature import Port, Signature
+from topi_ext.library.signature import NAMES, Port, Signature
 
 MOST_RANK = 8
 
@@ -77,12 +78,19 @@ const char* {name}_metadata_key(int n);
 
 /* The value that the model's file holds for a key, or NULL. */
 const char* {name}_metadata(const char* key);
-
+{labels}
 #ifdef __cplusplus
 }}
 #endif
 
 #endif
+"""
+_LABELS = """
+/* The name of a label's class in UTF-8, or "" if it has none. */
+static inline const char* {name}_label(int64_t label) {{
+  static const char* const names[] = {{{names}}};
+  return names[label >= 0 && label < {count} ? label : {count}];
+}}
 """
 
 
@@ -95,10 +103,26 @@ def header(name: str, signature: Signature) -> str:
     return _HEADER.format(
         name=name,
         rank=MOST_RANK,
+        labels=_labels(name, signature),
         inputs=_listed(signature.inputs),
         outputs=_listed(signature.outputs),
         input_count=len(signature.inputs),
         output_count=len(signature.outputs),
+    )
+
+
+def _labels(name: str, signature: Signature) -> str:
+    if NAMES not in signature.metadata:
+        return ""
+    names = json.loads(signature.metadata[NAMES])
+    texts = (
+        re.sub(
+            rb"[^\w .-]", lambda x: b"\\%03o" % x[0][0], str(own).encode(errors="replace")
+        ).decode()
+        for own in (*names, "")
+    )
+    return _LABELS.format(
+        name=name, count=len(names), names=",".join(f'\n    "{x}"' for x in texts)
     )
 
 

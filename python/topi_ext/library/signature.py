@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+#: The key of a detector's metadata that lists its classes' names, in JSON.
+NAMES = "topi_ext.names"
+
 
 class Port(NamedTuple):
     """An input or an output. A size is a number, a name for any size, or None if it varies."""

@@ -18,7 +18,8 @@ from topi_ext.relax.frontend.darknet.sections import sections_of
 from topi_ext.relax.frontend.function import text_of
 from topi_ext.relax.frontend.ncnn import downstream
 from topi_ext.relax.frontend.ncnn.detection import POOLINGS
-from topi_ext.relax.frontend.ncnn.layer import lines_of
+from topi_ext.relax.frontend.ncnn.layer import Line, lines_of
+from topi_ext.testing.reference.roi_pool import roi_pool
 
 #: The runs in which a difference must show up. One at a threshold does so in about half of them.
 RUNS = 36
@@ -87,7 +88,7 @@ class _OwnEngine(Judge):
         self._network, self._threads = files.network(), threads
         # One integer that rounds the other way moves a result as far as half precision does.
         usual = "float16" if self._network.is_quantized else "float32"
-        self._tolerance = matching.TOLERANCES[precision or usual]
+        self._tolerance = matching.TOLERANCES["bfloat16" if precision == "bfloat16" else usual]
         self.names = self._network.outputs
         with refusal_of(self.engine):
             self._open(files)
@@ -189,7 +190,12 @@ class Ncnn(_OwnEngine):
                 results[name] = np.zeros((0, 6), "float32") if blob.empty() else np.array(blob)
         return results
 
-    def _run(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    def _expected(self, feeds: Mapping[str, np.ndarray], actual: matching.Outputs) -> Any:
+        """The wheel's ROIPooling divides approximately, so the judge's divides as ncnn's source."""
+        with refusal_of(self.engine):
+            return self._run(feeds, [x for x in self._poolings if x.kind == "ROIPooling"])
+
+    def _run(self, feeds: Mapping[str, np.ndarray], exact: Sequence[Line] = ()) -> list[np.ndarray]:
         """ncnn has no batch: it takes an image at a time, and then a box at a time."""
         first = [name for name in self.names if name not in self._by_box]
         pooled, rows = (
@@ -203,11 +209,17 @@ class Ncnn(_OwnEngine):
             boxes = {x.inputs[1]: blobs[x.inputs[1]].reshape(-1, 4) for x in self._poolings}
             for own in zip(*boxes.values(), strict=True):
                 given = {x: blobs[x] for x in pooled} | dict(zip(boxes, own, strict=True))
+                given |= {x.outputs[0]: _pooled(x, *(given[n] for n in x.inputs)) for x in exact}
                 for name, x in self._extracted(
                     given, [x for x in self.names if x not in first]
                 ).items():
                     rows[name].append(x)
         return [np.array(rows[name], "float32") for name in self.names]
+
+
+def _pooled(line: Line, data: np.ndarray, box: np.ndarray) -> np.ndarray:
+    settings = (line.get(1, 0), line.get(0, 0)), line.get(2, 1.0)
+    return roi_pool(data[None], np.float32([[0, *box]]), *settings, dialect="ncnn")[0]
 
 
 class OpenVino(_OwnEngine):

@@ -10,7 +10,9 @@ from topi_ext.library.model import PathLike
 from topi_ext.models import onnx
 from topi_ext.models.compiled import CompiledModel
 from topi_ext.models.compiler import Imported, compile_imported
-from topi_ext.relax.frontend.function import Network, Shapes, as_module, checked_shapes, parameters
+from topi_ext.models.detect import Detect
+from topi_ext.models.detectors import detector
+from topi_ext.relax.frontend.function import Network, Shapes, checked_shapes
 from topi_ext.runtime import memory
 from topi_ext.schedules.dispatch import TargetLike
 
@@ -72,6 +74,7 @@ def compile_model(
     shapes: Shapes | None = None,
     *,
     weights: PathLike | None = None,
+    detect: Detect | bool | None = None,
     target: TargetLike | None = None,
     database: PathLike | None = None,
     winograd: bool = True,
@@ -85,6 +88,8 @@ def compile_model(
         shapes: for some inputs, a shape in place of the model's. A name stands for any size.
             An ONNX input that has an initializer is a constant, unless it is named here.
         weights: the second file, if it is not the .weights or .bin beside the first.
+        detect: True or a `Detect` compiles the resizing, the decoding and NMS in. The model then
+            takes `image`, uint8 RGB of shape (H, W, 3), and gives `boxes`, `scores` and `labels`.
         target: a name such as "aarch64" or "cortex-a76", or an llvm or cuda target. By default
             it is this machine's CPU.
         database: the work folder of `topi-ext tune` or `topi_ext.tuning.tune_model`.
@@ -92,25 +97,34 @@ def compile_model(
         precision: "bfloat16" rounds the operands of float convolutions and matmuls to that type.
             By default a model keeps the file's own precision.
     """
+    if not isinstance(detect, Detect | bool | None):
+        raise TypeError(f"detect must be True or a topi_ext.Detect, got {detect!r}")
+    steps = Detect() if detect is True else detect or None
     options: dict[str, Any] = {"target": target, "database": database}
     options |= {"winograd": winograd, "precision": precision}
-    return compile_imported(lambda: imported(path_or_proto, shapes, weights, options), **options)
+    return compile_imported(
+        lambda: imported(path_or_proto, shapes, weights, options, steps), **options
+    )
 
 
 def imported(
-    source: Any, shapes: Shapes | None, weights: PathLike | None, options: Mapping[str, Any] = {}
+    source: Any,
+    shapes: Shapes | None,
+    weights: PathLike | None,
+    options: Mapping[str, Any] = {},
+    detect: Detect | None = None,
 ) -> Imported:
     """`options` are those with which the model is being compiled."""
-    if (files := Files.of(source, weights)) is None:
+    if (files := Files.of(source, weights)) is None and detect is None:
         return onnx.imported(source, shapes, options)
-    network = files.network()
+    network = files.network() if files else onnx.network(source, shapes)
     given = checked_shapes(network.inputs, shapes)
     stated = {name: (given.get(name, shape), x) for name, (shape, x) in network.inputs.items()}
     if missing := [name for name, (shape, _) in stated.items() if shape is None]:
         raise ValueError(
-            f"{str(files.path)!r} does not state the shape of {missing[0]!r}: give it with its batch "
+            f"the file does not state the shape of {missing[0]!r}: give it with its batch "
             f"axis, as in shapes={{{missing[0]!r}: [1, 3, 320, 320]}} or --shape"
         )
-    inputs = parameters(stated)
-    mod = as_module([*inputs.values()], lambda graph: network.build(graph, inputs))
-    return Imported(mod, list(inputs), network.outputs, None, network.metadata)
+    network = network._replace(inputs=stated)
+    network = detector(network, detect) if detect else network
+    return Imported(network.module(), [*network.inputs], network.outputs, None, network.metadata)

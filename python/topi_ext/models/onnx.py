@@ -16,7 +16,7 @@ from topi_ext.extras import require
 from topi_ext.library.model import Model
 from topi_ext.models.compiled import CompiledModel, Overrides
 from topi_ext.models.compiler import Imported, compile_imported
-from topi_ext.relax.frontend.function import Shapes, checked_shapes
+from topi_ext.relax.frontend.function import Network, Shapes, checked_shapes
 from topi_ext.relax.frontend.onnx import fed_inputs, from_onnx
 from topi_ext.runtime import memory
 
@@ -40,6 +40,18 @@ def imported(source: Any, shapes: Shapes | None, options: Mapping[str, Any]) -> 
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     outputs = [x.name for x in proto.graph.output]
     return Imported(mod, fed, outputs, overrides, metadata, _origin(proto, fed))
+
+
+def network(source: Any, shapes: Shapes | None) -> Network:
+    """As the other formats' readers give it. An input with an initializer stays a constant."""
+    model = read_model(source)
+    from topi_ext.relax.frontend.onnx import inputs, reader, structure
+
+    graph, build = model.graph, reader.builder_of(model, reader.opset_of(model.opset_import))
+    stated = {x.name: inputs.stated(x) for x in fed_inputs(graph, shapes or ())}
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    kinds = {node.op_type for node in structure.every_node(graph.node)}
+    return Network(stated, build, [x.name for x in graph.output], metadata, kinds=kinds)
 
 
 def _origin(model: Any, fed: Sequence[str]) -> dict[str, Any]:

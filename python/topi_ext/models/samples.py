@@ -20,15 +20,32 @@ _CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 _MOST_SIZES = 16
 
 
-def sample_files(path: Path) -> list[Path]:
-    """A folder stands for the photographs and .npz files in it."""
+def sample_files(path: Path, others: Sequence[str] = (".npz",)) -> list[Path]:
+    """A folder stands for the photographs in it, and the files with the `others` suffixes."""
     if not stat.S_ISDIR(path.stat().st_mode):
         return [path]
-    known = {".npz", *require("PIL.Image", "onnx").registered_extensions()}
+    known = {*others, *require("PIL.Image", "onnx").registered_extensions()}
     listed = (x for x in path.iterdir() if x.is_file() and not x.name.startswith("."))
     if files := sorted(x for x in listed if x.suffix.lower() in known):
         return files
-    raise ValueError(f"the folder {str(path)!r} holds no photograph or .npz file")
+    raise ValueError(
+        f"the folder {str(path)!r} holds no {' or '.join(['photograph', *others])} file"
+    )
+
+
+def open_photograph(path: Path) -> Any:
+    """Pillow's image, upright and with at most 8 bits in a channel."""
+    image, ops = require("PIL.Image", "onnx"), require("PIL.ImageOps", "onnx")
+    try:
+        with image.open(path) as file:
+            photograph = ops.exif_transpose(file)
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of Pillow's decoders has errors of its own.
+        raise ValueError(f"cannot read {str(path)!r} as a photograph: {error}") from error
+    if photograph.mode.startswith("I"):  # Pillow would clip 16 bits to 255, not scale them.
+        return image.fromarray((np.asarray(photograph) >> 8).astype(np.uint8))
+    return photograph
 
 
 def given_samples(inputs: Sequence[Port], files: Sequence[Path]) -> Iterator[tuple[Path, Feeds]]:
@@ -57,15 +74,7 @@ def _arrays(inputs: Sequence[Port], path: Path) -> list[Feeds]:
 
 def _photograph(inputs: Sequence[Port], path: Path) -> Feeds:
     """As RGB, stretched to each input that looks like an image. Floats run from 0 to 1."""
-    image, ops = require("PIL.Image", "onnx"), require("PIL.ImageOps", "onnx")
-    shapes, feeds = _shapes(inputs), {}
-    try:
-        with image.open(path) as file:
-            photograph = ops.exif_transpose(file)
-    except (OSError, image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read {str(path)!r} as a photograph: {error}") from error
-    if photograph.mode.startswith("I"):  # Pillow would clip 16 bits to 255, not scale them.
-        photograph = image.fromarray((np.asarray(photograph) >> 8).astype(np.uint8))
+    shapes, feeds, photograph = _shapes(inputs), {}, open_photograph(path)
     for name, _, dtype in inputs:
         if (axis := _channel_axis(shapes[name])) is not None and dtype != "bool":
             height, width = np.delete(shapes[name][-3:], axis)

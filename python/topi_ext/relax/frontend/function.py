@@ -34,6 +34,12 @@ class Network(NamedTuple):
     #: The outputs that have a row for each detection; and whether any layer rounds to integers.
     lists: Container[str] = ()
     is_quantized: bool = False
+    #: The types of its layers.
+    kinds: Container[str] = ()
+
+    def module(self) -> tvm.IRModule:
+        inputs = parameters(self.inputs)
+        return as_module([*inputs.values()], lambda graph: self.build(graph, inputs))
 
 
 def checked_shapes(inputs: Mapping[str, Stated], shapes: Shapes | None) -> dict[str, list[Any]]:

@@ -38,7 +38,9 @@ def read(path: Path, weights_path: Path) -> Network:
         return [net.rows[n] for n in heads]
 
     names = [f"{sections[n].kind}_{n}" for n in heads]
-    return Network({INPUT: (shape, "float32")}, build, names, {"format": "darknet"})
+    metadata = {"format": "darknet"}
+    metadata |= {"letter_box": "1"} if first.options.get("letter_box", "0") != "0" else {}
+    return Network({INPUT: (shape, "float32")}, build, names, metadata)
 
 
 def _strides(sections: Sequence[Section]) -> list[tuple[float, ...]]:

@@ -44,14 +44,14 @@ def read(path: Path, weights_path: Path) -> Network:
         weights.finish()
         return [blobs[name] for name in outputs]
 
-    is_quantized = any(x.kind in _PRODUCTS and any(x.settings.get(8, ())) for x in lines)
+    is_quantized = any(x.kind in _PRODUCTS and bool(x.settings.get(8)) for x in lines)
     return Network(
         inputs, build, outputs, {}, downstream(lines, detection.SELECTIONS), is_quantized
     )
 
 
 def _stated(line: Line) -> Stated:
-    sizes = [int(n) for key in (2, 11, 1, 0) for n in line.settings.get(key, ()) if n > 0]
+    sizes = [int(n) for key in (2, 11, 1, 0) if (n := line.settings.get(key, 0)) > 0]
     if not sizes and len(noted := line.settings.get(_NOTED, ())) == 4:
         sizes = [*map(int, noted[noted[0] : 0 : -1])]
     return [1, *sizes] if sizes and min(sizes) > 0 else None, "float32"

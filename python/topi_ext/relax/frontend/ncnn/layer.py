@@ -40,8 +40,20 @@ class Line(NamedTuple):
     name: str
     inputs: list[str]
     outputs: list[str]
-    #: Each is text, or the 32 bits of each number. ncnn reads those as whichever type it wants.
+    #: Each is text, one number, or the 32 bits of each number of an array, which ncnn reads as
+    #: whichever type it wants.
     settings: dict[int, Any]
+
+    def numbers(self, key: int) -> np.ndarray:
+        if isinstance(value := self.settings.get(key, ()), str):
+            raise ValueError(f"setting {key} must be numbers, got {shortened(value)!r}")
+        return np.array(value, np.int32, ndmin=1)
+
+    def get(self, key: int, default: Any) -> Any:
+        """Of the type of `default`."""
+        is_bits = isinstance(default, float) and not isinstance(self.settings.get(key), int)
+        found = self.numbers(key).view(np.float32 if is_bits else np.int32)
+        return type(default)(found[0]) if len(found) else default
 
 
 def lines_of(path: Path) -> list[Line]:
@@ -83,12 +95,17 @@ def _line(text: str) -> Line:
             settings[_ARRAYS - int(key)] = _bits(numbers[1:])
         else:
             is_text = f'{key}="' in text or value[:1].isalpha()
-            settings[int(key)] = value if is_text else _bits(numbers)
+            is_whole = not is_text and len(numbers) == 1 and not _is_float(numbers[0])
+            settings[int(key)] = value if is_text else int(value) if is_whole else _bits(numbers)
     return Line(kind, name, words[:inputs], words[inputs : inputs + outputs], settings)
 
 
+def _is_float(number: str) -> bool:
+    return bool(re.search("[.eEn]", number))
+
+
 def _bits(numbers: Sequence[str]) -> np.ndarray:
-    bits = (np.float32(x).view(np.int32) if re.search("[.eEn]", x) else int(x) for x in numbers)
+    bits = (np.float32(x).view(np.int32) if _is_float(x) else int(x) for x in numbers)
     return np.array(list(bits), np.int32)
 
 
@@ -113,20 +130,13 @@ class Layer:
         return self.data
 
     def integers(self, key: int) -> list[int]:
-        return [*map(int, self._numbers(key))]
+        return [*map(int, self.line.numbers(key))]
 
     def floats(self, key: int) -> list[float]:
-        return [*map(float, self._numbers(key).view(np.float32))]
+        return [*map(float, self.line.numbers(key).view(np.float32))]
 
     def get(self, key: int, default: Any) -> Any:
-        """Of the type of `default`."""
-        found = self.floats(key) if isinstance(default, float) else self.integers(key)
-        return found[0] if found else default
-
-    def _numbers(self, key: int) -> np.ndarray:
-        if isinstance(value := self.line.settings.get(key, np.zeros(0, np.int32)), str):
-            raise ValueError(f"setting {key} must be numbers, got {shortened(value)!r}")
-        return value
+        return self.line.get(key, default)
 
     def choice(self, key: int, options: Any, default: int = 0) -> Any:
         table = options if isinstance(options, dict) else dict(enumerate(options))

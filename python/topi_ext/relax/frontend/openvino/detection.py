@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from tvm import te
+from tvm import te, tirx
 
+from topi_ext.compute.arithmetic import Expr, real
+from topi_ext.compute.nn.indexing import compute
 from topi_ext.core.spec import as_index
 from topi_ext.relax import emitters
 from topi_ext.relax.evaluation import HUGE
@@ -73,6 +75,8 @@ def _ps_roi_pool(node: Node) -> Value:
 @reads("DeformablePSROIPooling")
 def _deformable_ps_roi_pool(node: Node) -> Value:
     node.expect(mode="bilinear_deformable")
+    if node.optional(2, None) is not None:
+        node.expect(part_size=shape_of(node.inputs[2])[2])
     still = expand(node.graph, np.zeros((), "float32"), [shape_of(node.inputs[1])[0], 2, 1, 1])
     return emitters.deformable_ps_roi_pool(
         *map(node.graph.tensor, (*node.inputs[:2], node.optional(2, still))),
@@ -120,7 +124,17 @@ def _proposal(node: Node) -> Value:
         *(node.get(x, 0) for x in ("pre_nms_topn", "post_nms_topn", "min_size")),
     )
     anchors = node.numbers("scale", float), node.numbers("ratio", float), node.get("feat_stride", 1)
-    return emitters.proposal(*map(graph.tensor, (*node.inputs[:2], info)), *anchors, *limits)
+    rois = emitters.proposal(*map(graph.tensor, (*node.inputs[:2], info)), *anchors, *limits)
+
+    def declare(x: te.Tensor) -> te.Tensor:
+        def element(row: Expr, column: Expr) -> Expr:
+            """Only an image's first row of padding has the index -1."""
+            follows = tirx.all(row % limits[2] > 0, x[te.max(row - 1, 0), 0] < 0)
+            return tirx.Select(follows, real(0), x[row, column])
+
+        return compute(x.shape, element, "ended")
+
+    return graph.kernel("ended", declare, rois)
 
 
 @reads("PriorBox")
@@ -149,6 +163,8 @@ def _prior_box(node: Node) -> Value:
 @reads("DetectionOutput")
 def _detection_output(node: Node) -> Value:
     """Every image's rows follow each other. After them come a row of image -1, and zeros."""
+    if len(node.inputs) != 3:
+        raise ValueError("a second stage of refinement is not supported")
     node.expect(share_location=True, normalized=True, decrease_label_id=False)
     graph, (deltas, scores, priors), before = (
         node.graph,
@@ -290,6 +306,8 @@ def _matrix_nms(node: Node) -> list[Value]:
 @reads("MulticlassNms")
 def _multiclass_nms(node: Node) -> list[Value]:
     _check_one_image(node)
+    if len(node.inputs) != 2:
+        raise ValueError("boxes of each class's own are not supported")
     node.expect(normalized=True, nms_eta=1.0)
     graph, (boxes, scores) = node.graph, node.inputs
     # As deltas of the corners from boxes of zeros, with variances of 1.

@@ -111,6 +111,12 @@ def _attention(node: Node) -> Value:
 def _pool(node: Node) -> Value:
     rounding = node.choice("rounding_type", ("floor", "ceil", "ceil_torch"))
     sliding = _sliding(node, node.numbers("kernel"), rounding != "floor")
+    if rounding == "ceil" and not sliding.same:
+        found = windows.windows(node.graph, node.data, sliding)
+        for axis, (size, own) in enumerate(zip(shape_of(node.data)[2:], found, strict=True)):
+            room = size + own.before + own.after - sliding.span(axis)
+            is_kept = node.graph.equal((room + own.stride - 1) // own.stride + 1, own.count)
+            node.graph.require(is_kept, "a last window that lies in the padding is not supported")
     mean = "mean" if node.get("exclude-pad", False) else "padded_mean"
     return windows.pool(node.graph, node.data, sliding, "max" if node.kind == "MaxPool" else mean)
 
