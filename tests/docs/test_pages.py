@@ -86,3 +86,13 @@ def test_the_page_on_int8_lists_microsofts_operators():
     page = (ROOT / "docs/int8.md").read_text("utf-8")
     listed = page.split("`com.microsoft` are supported:")[1].split("\n\n")[0]
     assert re.findall(r"`(\w+)`", listed) == sorted(MICROSOFT)
+
+
+@pytest.mark.parametrize("engine", ["ncnn", "OpenVINO"])
+def test_the_page_on_formats_lists_each_readers_table(engine):
+    reader = importlib.import_module(f"topi_ext.relax.frontend.{engine.lower()}")
+    section = (ROOT / "docs/formats.md").read_text("utf-8").split(f"### {engine}'s layers\n\n")[1]
+    listed = re.findall(r"`(\w+)`", section.split("\n\n")[0])
+    assert {*listed} - {"Input", "Parameter", "Result", "Const", "If"} == {*reader.LAYERS} - {
+        "Const"
+    }

@@ -154,10 +154,10 @@ def test_darknet_finds_what_opencv_does(tmp_path):
         f"[net]\nwidth=64\nheight=64\nchannels=3\n{layer}\n{head}"
     )
     image = photograph(64, 64).repeat(8, 0).repeat(16, 1)
-    model = topi_ext.compile_model(seed_weights(path, gain=3), detect=Detect(score=0.3))
+    model = topi_ext.compile_model(seed_weights(path), detect=Detect(score=0.21))
     engine = cv2.dnn.DetectionModel(str(path), str(path.with_suffix(".weights")))
     engine.setInputParams(1 / 255, (64, 64))
-    labels, scores, _ = engine.detect(image, 0.3, 0.45)
+    labels, scores, _ = engine.detect(image, 0.21, 0.45)
     _, our_scores, our_labels = found(model, image)
     pairs = [
         {*zip(a.tolist(), b.round(3).tolist(), strict=True)}

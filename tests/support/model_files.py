@@ -22,7 +22,7 @@ TAGS = {"float32": 0, "float16": 0x01306B47, "int8": 0x000D4B38, "table": 1}
 
 
 def seed_weights(path, shapes=None, stored="float32", version=(0, 2), gain=1.2):
-    """Writes the second file, with whatever the reader asks for. The engine then judges the order."""
+    """Writes the second file, with whatever the reader asks for. The engine judges the order."""
     random, chunks, waiting = np.random.default_rng(0), [], []
     second = path.with_suffix(formats.FORMATS[path.suffix].weights)
     second.write_bytes(b"")

@@ -13,8 +13,8 @@ from topi_ext.models.formats import compile_model
 
 #: Those of MobileNets, ShuffleNets, YOLOs and face detectors.
 _CHANNELS = (8, 12, 16, 20, 24, 32, 40, 48, 58, 64, 72, 80, 96, 116, 128, 136, 144, 232, 256, 512)
-_MAPS = ((7, 7), (10, 10), (11, 11), (13, 13), (15, 20), (20, 20), (22, 22), (26, 26), (30, 40))
-_MAPS += ((40, 40), (44, 44), (52, 52), (60, 80), (80, 80), (88, 88), (120, 160), (160, 160))
+_MAPS = [(7, 7), (10, 10), (11, 11), (13, 13), (15, 20), (20, 20), (22, 22), (26, 26), (30, 40)]
+_MAPS += [(40, 40), (44, 44), (52, 52), (60, 80), (80, 80), (88, 88), (120, 160), (160, 160)]
 _IMAGES = ((240, 320), (320, 320), (352, 352), (416, 416), (480, 640))
 _HEADS = (1, 2, 4, 6, 10, 12, 18, 63, 85, 255)
 #: A detector halves its map as it doubles its channels, so a map holds about so many numbers.
@@ -138,7 +138,7 @@ def _excitation(net: _Net, x: str, shape: tuple[int, int, int]) -> tuple[str, in
 
 def _upsampled(net: _Net, x: str, shape: tuple[int, int, int]) -> tuple[str, int]:
     net.notes.append("upsample, concat")
-    x = net.node("Resize", x, "", np.float32([1, 1, 2, 2]), mode="nearest")
+    x = net.node("Resize", x, "", np.array([1, 1, 2, 2], "float32"), mode="nearest")
     return _convolution(1, net, net.node("Concat", x, x, axis=1), (2 * shape[0], 0, 0))
 
 

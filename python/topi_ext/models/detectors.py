@@ -138,9 +138,15 @@ def _detections(
     floats = [convert(graph, wide(x), "float32") if "float" in dtype_of(x) else x for x in outputs]
     with at_layer(graph, "the steps after the network's outputs"):
         boxes, scores, labels = family.read(graph, floats, family.score)
-        found = [*map(graph.tensor, (boxes, scores, convert(graph, labels, "int64")))]
+        found = boxes, scores, labels = boxes, scores, convert(graph, labels, "int64")
         iou = _NO_NMS if family.iou is None else family.iou
-        chosen = emitters.batched_nms(*found, iou, max_output=family.max_detections)
+        chosen = emitters.batched_nms(
+            graph.tensor(boxes),
+            graph.tensor(scores),
+            graph.tensor(labels),
+            iou,
+            max_output=family.max_detections,
+        )
         kept = regions.first_rows(graph, *chosen)
         boxes, scores, labels = (indexing.gather(graph, x, kept, 0) for x in found)
     return [

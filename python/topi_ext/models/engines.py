@@ -219,7 +219,7 @@ class Ncnn(_OwnEngine):
 
 def _pooled(line: Line, data: np.ndarray, box: np.ndarray) -> np.ndarray:
     settings = (line.get(1, 0), line.get(0, 0)), line.get(2, 1.0)
-    return roi_pool(data[None], np.float32([[0, *box]]), *settings, dialect="ncnn")[0]
+    return roi_pool(data[None], np.array([[0, *box]], "float32"), *settings, dialect="ncnn")[0]
 
 
 class OpenVino(_OwnEngine):

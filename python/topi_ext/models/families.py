@@ -88,19 +88,21 @@ def _rows_of_six(graph: GraphBuilder, rows: Value, least: float) -> list[Value]:
 
 def _ultralytics(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
     (matrix,) = _only(graph, outputs, 1)
-    parts = shapes.split(graph, matrix, 0, [4, shape_of(matrix)[0] - 4])
-    return _best_class(graph, *parts, least, axis=1)
+    boxes, classes = shapes.split(graph, matrix, 0, [4, shape_of(matrix)[0] - 4])
+    return _best_class(graph, boxes, classes, least, axis=1)
 
 
 def _ultralytics_nms(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
-    return _rows_of_six(graph, *_only(graph, outputs, 1), least)
+    (rows,) = _only(graph, outputs, 1)
+    return _rows_of_six(graph, rows, least)
 
 
 def _ultralytics_detr(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
     """Newer files have a score and a label in each row, and older ones each class's score."""
     (rows,) = _only(graph, outputs, 1)
     if (width := shape_of(rows)[1]) != 6:
-        return _best_class(graph, *shapes.split(graph, rows, 1, [4, width - 4]), least)
+        boxes, classes = shapes.split(graph, rows, 1, [4, width - 4])
+        return _best_class(graph, boxes, classes, least)
     boxes, scores, labels = _rows_of_six(graph, rows, least)
     return [regions.to_corners(graph, boxes), scores, labels]
 

@@ -66,7 +66,7 @@ class Files(NamedTuple):
             self.weights.stat().st_size * _COPIES, f"compiling {str(self.path)!r}", ""
         )
         reader = importlib.import_module(f"topi_ext.relax.frontend.{self.format}")
-        return reader.read(self.path, self.weights)  # type: ignore[no-any-return]
+        return reader.read(self.path, self.weights)
 
 
 def compile_model(

@@ -28,7 +28,7 @@ _COPIES = 4
 
 def compile_onnx(source: Any, shapes: Shapes | None, **options: Any) -> CompiledModel:
     """`options` are those of `compile_imported`."""
-    given = {"target": None, "database": None, **options}
+    given: dict[str, Any] = {"target": None, "database": None, **options}
     return compile_imported(lambda: imported(source, shapes, given), **given)
 
 

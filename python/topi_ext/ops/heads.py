@@ -31,7 +31,8 @@ def prior_box(
         max_sizes: none, or one for each of `min_sizes`. It adds a square of their geometric mean.
         ratios: widths over heights. With `flip`, each is followed by its inverse.
         clip: whether to cut the boxes to the image.
-        step: pixels from one cell to the next, or a pair for y and x. By default cells fill the image.
+        step: pixels from one cell to the next, or those for y and x. By default cells fill the
+            image.
         offset: where in its cell a centre lies.
         dialect: "openvino", or "ncnn", which keeps a ratio that is 1 or repeats.
 

@@ -162,7 +162,7 @@ class InModel:
             return _Build(Code(lowered, self._signature, self._target).engine(), steps)
 
     def _run(self, build: _Build) -> dict[str, float]:
-        ends, seconds = [(0, time.perf_counter())], collections.defaultdict(float)
+        ends, seconds = [(0, time.perf_counter())], collections.defaultdict[str, float](float)
         with thread_count.limit(int(self._target.attrs.get("num-cores", host.cores()))):
             build.engine(self._inputs, lambda step, _: ends.append((step, time.perf_counter())))
             start = time.perf_counter()
@@ -173,7 +173,7 @@ class InModel:
 
     def _compared(self, build: _Build, effort: tuple[int, float]) -> dict[str, list[float]]:
         """For each kernel, the default build's samples and then as many of the other's."""
-        rounds, deadline = [], time.perf_counter() + effort[1]
+        rounds, deadline = list[Any](), time.perf_counter() + effort[1]
         self._run(build)
         while len(rounds) < effort[0] or (time.perf_counter() < deadline and len(rounds) < 200):
             order = -1 if len(rounds) % 2 else 1

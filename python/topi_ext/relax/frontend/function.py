@@ -1,4 +1,4 @@
-"""What every reader does around its nodes: the inputs, the function, and errors that name a node."""
+"""What every reader does around its nodes: the inputs, the function, and errors' places."""
 
 import contextlib
 import json

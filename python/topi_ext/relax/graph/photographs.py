@@ -17,7 +17,7 @@ from topi_ext.relax.kernels import kernel_call
 
 
 def scaled(size: Any, above: Any, below: Any) -> Any:
-    """size * above / below, at least 1. A tie goes to the even number, as Python's `round` has it."""
+    """size * above / below, at least 1. A tie goes to the even number, as in `round`."""
     product, below = as_index(size) * as_index(above), te.max(as_index(below), 1)
     return te.max((2 * product + below - 1 + product // below % 2) // (2 * below), 1)
 
@@ -53,5 +53,7 @@ def restored(
     moved = apply(graph, "subtract", pixels, before)
     boxes = apply(graph, "divide", moved, apply(graph, "divide", resized, source))
     if clips:
-        boxes = apply(graph, "minimum", apply(graph, "maximum", boxes, np.float32([0])), source)
+        boxes = apply(
+            graph, "minimum", apply(graph, "maximum", boxes, np.array([0], "float32")), source
+        )
     return boxes

@@ -133,7 +133,9 @@ def _picked(graph: Graph, shuffle: Shuffle) -> ir.Expr:
     if picks == list(range(int(source.ty.shape[3]))):
         return source
     declare = functools.partial(pick_channels, picks=picks)
-    return emit_kernel(graph.builder, "shuffle", declare, [source, constant(np.int32(picks))])
+    return emit_kernel(
+        graph.builder, "shuffle", declare, [source, constant(np.array(picks, "int32"))]
+    )
 
 
 def _with(call: ir.Call, data: ir.Expr, **changes: str) -> ir.Call:

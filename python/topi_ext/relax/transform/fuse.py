@@ -151,7 +151,7 @@ class _Block:
                 found = [view for view in found if _may_read_through(layer, stage, view)]
                 if found and _has_window(stage):
                     # A schedule reads the window from plain indices, so each view stays a stage.
-                    own, found = zip(*map(_as_stage, found), strict=True)
+                    own, found = map(list, zip(*map(_as_stage, found), strict=True))
                     kept += own
                 if found:
                     layer.stages[place], layer.changed = stage.inlining(found), True

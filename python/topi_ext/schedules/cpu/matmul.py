@@ -181,7 +181,9 @@ def _prefetch_next_block(
     rows, down = constant(product.row_count), tiles.rows // tiles.tile_rows
     number = sums.left // tiles.tile_columns * down + sums.top // tiles.tile_rows
     count = down * (tiles.columns // tiles.tile_columns)
-    for source in (load.source for load in streamed(product.lhs) if rows and not product.batch):
+    if not rows or product.batch:
+        return
+    for source in (load.source for load in streamed(product.lhs)):
         part = volume(source.shape) * tiles.rows // rows
         start = (block + 1) * part + number * ceil_div(part, count)
         first = source[(*[as_index(0)] * (len(source.shape) - 1), start)]

@@ -58,7 +58,7 @@ def patch_of(
         program.grid([size, size]) as point,
     ):
         pixel = [program.bind("i", x.first + n) for x, n in zip(sides, point, strict=True)]
-        place = spare(*point, channel)
+        place = spare(point[0], point[1], channel)
         tests = (test for x, n in zip(sides, pixel, strict=True) for test in (n >= 0, n < x.stop))
         with program.when(program.flag(tirx.all(*tests))):
             value = source.at([tile[0], *pixel, channel])
@@ -85,8 +85,8 @@ def patch_of(
     return lambda row, column, n: buffer[row * down + column * across + n]
 
 
-def _distance(square: Square, *point: Any) -> Expr:
-    return ir.simplify(square(*point, 0).indices[0] - square(0, 0, 0).indices[0])
+def _distance(square: Square, y: Any, x: Any) -> Expr:
+    return ir.simplify(square(y, x, 0).indices[0] - square(0, 0, 0).indices[0])
 
 
 def _is_plain(layer: Layer) -> bool:

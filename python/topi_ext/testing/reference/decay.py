@@ -35,10 +35,8 @@ def soft_nms(
     dialect: str = "mmcv",
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rules, scores = look_up(SOFT_NMS, dialect), np.array(scores, "float32")
-    boxes, limit, floor = (
-        np.reshape(boxes, (-1, 4)).astype("float32"),
-        *np.float32([iou_threshold, score_threshold]),
-    )
+    boxes = np.reshape(boxes, (-1, 4)).astype("float32")
+    limit, floor = np.float32(iou_threshold), np.float32(score_threshold)
     left = [int(k) for k in np.flatnonzero(np.isfinite(boxes).all(1) & ~np.isnan(scores))]
     left = [k for k in left if scores[k] > floor or not rules.filters_first]
     left.sort(key=lambda k: -scores[k] if rules.ties == "sorted" else 0)

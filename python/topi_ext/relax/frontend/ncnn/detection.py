@@ -29,16 +29,16 @@ def _pooling(layer: Layer) -> Value:
     graph, kind = layer.graph, layer.line.kind
     *counts, _ = shape_of(layer.inputs[1])
     corners = shapes.reshape(graph, layer.inputs[1], [math.prod(counts), 4], False)
-    given = [*map(graph.tensor, (layer.image(), shapes.pad(graph, corners, {1: (1, 0)})))]
+    data, rois = map(graph.tensor, (layer.image(), shapes.pad(graph, corners, {1: (1, 0)})))
     if kind == "PSROIPooling":
         bins = layer.get(1, 7), layer.get(0, 7)
-        return emitters.ps_roi_pool(*given, bins, layer.get(2, 0.0625), dialect="ncnn")
+        return emitters.ps_roi_pool(data, rois, bins, layer.get(2, 0.0625), dialect="ncnn")
     settings = (layer.get(1, 0), layer.get(0, 0)), layer.get(2, 1.0)
     if kind == "ROIPooling":
-        return emitters.roi_pool(*given, *settings, dialect="ncnn")
+        return emitters.roi_pool(data, rois, *settings, dialect="ncnn")
     dialect = layer.choice(5, ("ncnn_v0", "ncnn"))
     return emitters.roi_align(
-        *given, *settings, layer.get(3, 0), bool(layer.get(4, 0)), dialect=dialect
+        data, rois, *settings, layer.get(3, 0), bool(layer.get(4, 0)), dialect=dialect
     )
 
 
@@ -50,8 +50,10 @@ def _proposal(layer: Layer) -> Value:
         raise ValueError("anchors whose base size is not the stride are not supported")
     info = shapes.reshape(graph, layer.inputs[2], [1, 3], False)
     limits = layer.get(4, 0.7), layer.get(2, 6000), layer.get(3, 300), layer.get(5, 16)
-    given = map(graph.tensor, (*layer.inputs[:2], info))
-    rois = emitters.proposal(*given, (8, 16, 32), (0.5, 1, 2), stride, *limits, dialect="ncnn")
+    scores, deltas, info = map(graph.tensor, (*layer.inputs[:2], info))
+    rois = emitters.proposal(
+        scores, deltas, info, (8, 16, 32), (0.5, 1, 2), stride, *limits, dialect="ncnn"
+    )
     images, corners = shapes.split(graph, rois, 1, [1, 4])
     kept = indexing.compress(
         graph, corners, apply(graph, "greater_equal", shapes.squeeze(graph, images, [1]), 0), 0
@@ -122,7 +124,10 @@ def _yolo_detection_output(layer: Layer) -> Value:
         if layer.line.kind == "YoloDetectionOutput":
             heads.append(regions.yolo_rows(graph, data, sides[:count], 1, softmax=True))
             continue
-        anchors, scale = sides[np.int64(layer.floats(5)[n * count :][:count])], layer.floats(6)[n]
+        anchors, scale = (
+            sides[np.array(layer.floats(5)[n * count :][:count], "int64")],
+            layer.floats(6)[n],
+        )
         # The image's size is cut to a whole number.
         cells = shape_of(data)[2:] if scale % 1 else [1, 1]
         strides = [int(np.float32(scale) * int(size)) / int(size) for size in cells]
@@ -131,9 +136,10 @@ def _yolo_detection_output(layer: Layer) -> Value:
     boxes, _, scores = shapes.split(graph, rows, 1, [4, 1, layer.get(0, 20)])
     best = reductions.reduce(graph, scores, "max", [1], False)
     least = float(np.nextafter(np.float32(layer.get(2, 0.01)), np.float32(-np.inf)))
-    given = map(graph.tensor, (boxes, best))
+    boxes, best = map(graph.tensor, (boxes, best))
     kept = regions.first_rows(
-        graph, *emitters.nms(*given, layer.get(3, 0.45), score_threshold=least, box_format="center")
+        graph,
+        *emitters.nms(boxes, best, layer.get(3, 0.45), score_threshold=least, box_format="center"),
     )
     boxes, scores, best = (indexing.gather(graph, x, kept, 0) for x in (boxes, scores, best))
     labels = convert(graph, indexing.arg_reduce(graph, scores, "max", 1, False), "float32")

@@ -79,7 +79,7 @@ def _unary(layer: Layer) -> Value:
 
 
 def _widened(graph: GraphBuilder, x: Value, other: Value) -> Value:
-    """A blob of fewer axes goes with the outer ones, but a vector that does not fit with the last."""
+    """A blob of fewer axes goes with the outer ones, and a vector that cannot with the last."""
     own, shape = shape_of(x), shape_of(other)
     if len(own) >= len(shape):
         return x

@@ -70,7 +70,8 @@ def lines_of(path: Path) -> list[Line]:
             ) from error
     if rest[0].split()[0] != str(len(lines)):
         raise ValueError(
-            f"{str(path)!r} says that it has {shortened(rest[0].split()[0])} layers, and has {len(lines)}"
+            f"{str(path)!r} says that it has {shortened(rest[0].split()[0])} layers, "
+            f"and has {len(lines)}"
         )
     return lines
 
@@ -78,11 +79,7 @@ def lines_of(path: Path) -> list[Line]:
 def _line(text: str) -> Line:
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.quotes, lexer.escape, lexer.commenters = True, '"', "", ""
-    (
-        kind,
-        name,
-        *counts,
-    ) = [lexer.get_token() or "" for _ in range(4)]
+    kind, name, *counts = [lexer.get_token() or "" for _ in range(4)]
     (inputs, outputs), words = map(int, counts), list(lexer)
     if min(inputs, outputs - 1) < 0 or len(words) < inputs + outputs:
         raise ValueError("its blobs are not as many as it says")

@@ -53,7 +53,7 @@ def _in_bytes(x: Expr, scale: Expr) -> Expr:
 
 
 def _operands(layer: Layer, data: Value, weight: np.ndarray, scales: int) -> list[Value]:
-    """The input and the (outputs, ...) weights. In int8 they are rounded, as the next numbers say."""
+    """The input and the (outputs, ...) weights. In int8 the next numbers are their scales."""
     graph, term = layer.graph, layer.get(8, 0)
     if not term:
         if weight.dtype == np.int8:
@@ -100,7 +100,8 @@ def _convolution(layer: Layer) -> Value:
         data = shapes.pad(graph, data, widths, fill=np.array(fill, "float32"))
         sliding = windows.Sliding(sliding.kernel, sliding.strides, sliding.dilations, [0] * 4)
     scales = (groups if layer.get(8, 0) % 100 == 1 else 1) if is_grouped else len(weight)
-    result = windows.conv(graph, *_operands(layer, data, weight, scales), bias, sliding, groups)
+    data, filters = _operands(layer, data, weight, scales)
+    result = windows.conv(graph, data, filters, bias, sliding, groups)
     return _activated(layer, shapes.squeeze(graph, result, [2, 3]) if is_vector else result)
 
 

@@ -65,8 +65,8 @@ def read(path: Path, weights_path: Path) -> Network:
         if root.tag != "net" or root.get("version") not in _VERSIONS:
             raise ValueError(f"it must be a <net> of version {' or '.join(_VERSIONS)}")
         body = _Body(root)
-        inputs = {body.name_of(*body.outputs(x), x): x for x in body.having("Parameter")}
-        outputs = {x: body.name_of(*body.sources[x], x) for x in body.having("Result")}
+        inputs = {body.name_of(body.outputs(x)[0], x): x for x in body.having("Parameter")}
+        outputs = {x: body.name_of(body.sources[x][0], x) for x in body.having("Result")}
         stated = {name: _stated(body.layers[x]) for name, x in inputs.items()}
     except (ElementTree.ParseError, ValueError, TypeError, LookupError, StopIteration) as error:
         raise ValueError(f"cannot read {str(path)!r} as OpenVINO's IR: {error!r:.200}") from error
@@ -80,9 +80,8 @@ def read(path: Path, weights_path: Path) -> Network:
         # A branch that is never taken is never read.
         for layer in (x for x in root.iter("layer") if x.get("type") == "Const"):
             with at_layer(graph, _place(layer)):
-                weights.claim(
-                    *(int(attribute(layer, x) or 0) for x in ("offset", "size")), graph.place
-                )
+                offset, size = (int(attribute(layer, x) or 0) for x in ("offset", "size"))
+                weights.claim(offset, size, graph.place)
         weights.finish()
         wide = {
             x: convert(graph, given[name], holder(dtype_of(given[name])))

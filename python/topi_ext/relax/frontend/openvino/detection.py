@@ -38,8 +38,10 @@ def _tensors(node: Node) -> list[Value]:
 def _roi_align(node: Node) -> Value:
     (data, corners, images), graph = node.inputs, node.graph
     shift = node.choice("aligned_mode", ("asymmetric", "half_pixel_for_nn", "half_pixel"))
+    data, rois = map(graph.tensor, (data, regions.as_rois(graph, images, corners)))
     return emitters.roi_align(
-        *map(graph.tensor, (data, regions.as_rois(graph, images, corners))),
+        data,
+        rois,
         (node.get("pooled_h", 0), node.get("pooled_w", 0)),
         node.get("spatial_scale", 0.0),
         node.get("sampling_ratio", 0),
@@ -53,8 +55,9 @@ def _roi_align(node: Node) -> Value:
 def _roi_pool(node: Node) -> Value:
     bins = node.numbers("output_size") or (node.get("pooled_h", 0), node.get("pooled_w", 0))
     mode = node.choice("method", ("max", "bilinear"))
+    data, rois = _tensors(node)
     return emitters.roi_pool(
-        *_tensors(node), bins, node.get("spatial_scale", 0.0), mode=mode, dialect="openvino"
+        data, rois, bins, node.get("spatial_scale", 0.0), mode=mode, dialect="openvino"
     )
 
 
@@ -67,8 +70,9 @@ def _ps_roi_pool(node: Node) -> Value:
     mode = node.choice("mode", {"average": "avg", "bilinear": "bilinear"})
     settings = node.get("group_size", 1), node.get("spatial_scale", 0.0)
     bins = _spatial_bins(node) if mode == "bilinear" else (1, 1)
+    data, rois = _tensors(node)
     return emitters.ps_roi_pool(
-        *_tensors(node), *settings, mode=mode, spatial_bins=bins, dialect="openvino"
+        data, rois, *settings, mode=mode, spatial_bins=bins, dialect="openvino"
     )
 
 
@@ -78,8 +82,11 @@ def _deformable_ps_roi_pool(node: Node) -> Value:
     if node.optional(2, None) is not None:
         node.expect(part_size=shape_of(node.inputs[2])[2])
     still = expand(node.graph, np.zeros((), "float32"), [shape_of(node.inputs[1])[0], 2, 1, 1])
+    data, rois, offsets = map(node.graph.tensor, (*node.inputs[:2], node.optional(2, still)))
     return emitters.deformable_ps_roi_pool(
-        *map(node.graph.tensor, (*node.inputs[:2], node.optional(2, still))),
+        data,
+        rois,
+        offsets,
         node.get("group_size", 1),
         node.get("spatial_scale", 0.0),
         spatial_bins=_spatial_bins(node),
@@ -124,7 +131,8 @@ def _proposal(node: Node) -> Value:
         *(node.get(x, 0) for x in ("pre_nms_topn", "post_nms_topn", "min_size")),
     )
     anchors = node.numbers("scale", float), node.numbers("ratio", float), node.get("feat_stride", 1)
-    rois = emitters.proposal(*map(graph.tensor, (*node.inputs[:2], info)), *anchors, *limits)
+    scores, deltas, info = map(graph.tensor, (*node.inputs[:2], info))
+    rois = emitters.proposal(scores, deltas, info, *anchors, *limits)
 
     def declare(x: te.Tensor) -> te.Tensor:
         def element(row: Expr, column: Expr) -> Expr:
@@ -198,7 +206,7 @@ def _detection_output(node: Node) -> Value:
         graph, graph.reshape(convert(graph, numbers, "float32"), [images, 1, 1]), [images, room, 1]
     )
     kept = _true_rows(graph, shapes.concat(graph, [column, rows], 2), 1)
-    ended = shapes.concat(graph, [kept, np.float32([[-1, 0, 0, 0, 0, 0, 0]])], 0)
+    ended = shapes.concat(graph, [kept, np.array([[-1, 0, 0, 0, 0, 0, 0]], "float32")], 0)
     if most < 0 < top_k:
         room = top_k * (shape_of(scores)[1] * 4 // shape_of(deltas)[1])
     return shapes.unsqueeze(
@@ -218,8 +226,9 @@ def _by_class(node: Node, most: Value, iou: Value, least: Value, box_format: str
     if not isinstance(iou, np.ndarray):
         raise ValueError("the IoU threshold must be a constant")
     graph, below = node.graph, np.nextafter(iou.astype("float32"), np.float32(-np.inf))
+    boxes, scores = node.inputs[:2]
     rows = regions.nms_by_class(
-        graph, *node.inputs[:2], most, graph.tensor(np.asarray(below)), least, box_format
+        graph, boxes, scores, most, graph.tensor(np.asarray(below)), least, box_format
     )
     return [rows, indexing.gather_nd(graph, node.inputs[1], rows, 0)]
 
@@ -235,9 +244,8 @@ def _softened(node: Node) -> list[Value]:
     )
     most, iou, least, sigma = (node.constants(n)[0] for n in range(2, 6))
     limits = {"score_threshold": least, "max_output": most if most < 2**16 else None}
-    *padded, count = emitters.soft_nms(
-        *map(graph.tensor, (boxes, scores)), iou, sigma, **limits, dialect="openvino"
-    )
+    boxes, scores = map(graph.tensor, (boxes, scores))
+    *padded, count = emitters.soft_nms(boxes, scores, iou, sigma, **limits, dialect="openvino")
     picks, scores = (regions.first_rows(graph, x, count) for x in padded)
     return [shapes.pad(graph, shapes.unsqueeze(graph, picks, [1]), {1: (2, 0)}), scores]
 
@@ -257,8 +265,13 @@ def _nms(node: Node) -> list[Value]:
     if len(node.inputs) > 5 and any(node.constants(5)):
         rows, scores = _softened(node)
     else:
+        most, iou, least = limits
         rows, scores = _by_class(
-            node, *limits, node.choice("box_encoding", {"corner": "corners", "center": "center"})
+            node,
+            most,
+            iou,
+            least,
+            node.choice("box_encoding", {"corner": "corners", "center": "center"}),
         )
     if node.get("sort_result_descending", True):
         scores, rows = _best_first(graph, scores, HUGE, rows)
@@ -311,7 +324,7 @@ def _multiclass_nms(node: Node) -> list[Value]:
     node.expect(normalized=True, nms_eta=1.0)
     graph, (boxes, scores) = node.graph, node.inputs
     # As deltas of the corners from boxes of zeros, with variances of 1.
-    priors = expand(graph, np.float32([[[0]], [[1]]]), [2, *shape_of(boxes)[1:]])
+    priors = expand(graph, np.array([[[0]], [[1]]], "float32"), [2, *shape_of(boxes)[1:]])
     below = [
         float(np.nextafter(np.float32(node.get(x, 0.0)), np.float32(-np.inf)))
         for x in ("iou_threshold", "score_threshold")

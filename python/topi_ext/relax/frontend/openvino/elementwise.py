@@ -195,7 +195,10 @@ def _normalise(node: Node) -> Value:
 @reads("BatchNormInference")
 def _batch_norm(node: Node) -> Value:
     given = node.inputs if node.opset >= 5 else [node.inputs[n] for n in (2, 0, 1, 3, 4)]
-    return reductions.batch_norm(node.graph, *given, node.get("epsilon", 0.0))
+    data, scale, shift, mean, variance = given
+    return reductions.batch_norm(
+        node.graph, data, scale, shift, mean, variance, node.get("epsilon", 0.0)
+    )
 
 
 @reads("CumSum")

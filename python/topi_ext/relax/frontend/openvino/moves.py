@@ -162,27 +162,33 @@ def _gather(node: Node) -> Value:
 
 @reads("GatherElements")
 def _gather_elements(node: Node) -> Value:
-    return indexing.gather_elements(node.graph, *node.inputs, node.get("axis", 0))
+    data, indices = node.inputs
+    return indexing.gather_elements(node.graph, data, indices, node.get("axis", 0))
 
 
 @reads("GatherND")
 def _gather_nd(node: Node) -> Value:
     if (batch := node.get("batch_dims", 0)) > 1 and node.opset < 8:
         raise ValueError("before opset 8, batch_dims above 1 are not supported")
-    return indexing.gather_nd(node.graph, *node.inputs, batch)
+    data, indices = node.inputs
+    return indexing.gather_nd(node.graph, data, indices, batch)
 
 
 @reads("ScatterElementsUpdate")
 def _scatter_elements(node: Node) -> Value:
     node.expect(use_init_val=True)
+    data, indices, updates = node.inputs[:3]
     return indexing.scatter_elements(
-        node.graph, *node.inputs[:3], node.axis(3), node.choice("reduction", _REDUCERS)
+        node.graph, data, indices, updates, node.axis(3), node.choice("reduction", _REDUCERS)
     )
 
 
 @reads("ScatterNDUpdate")
 def _scatter_nd(node: Node) -> Value:
-    return indexing.scatter_nd(node.graph, *node.inputs, node.choice("reduction", _REDUCERS))
+    data, indices, updates = node.inputs
+    return indexing.scatter_nd(
+        node.graph, data, indices, updates, node.choice("reduction", _REDUCERS)
+    )
 
 
 @reads("ScatterUpdate")
@@ -244,7 +250,8 @@ def _grid_sample(node: Node) -> Value:
         node.choice("padding_mode", ("zeros", "border", "reflection")),
         node.get("align_corners", False),
     )
-    return resampling.grid_sample(node.graph, *node.inputs, mode, *settings, "openvino")
+    data, grid = node.inputs
+    return resampling.grid_sample(node.graph, data, grid, mode, *settings, "openvino")
 
 
 @reads("If")

@@ -37,8 +37,8 @@ def _sliding(node: Node, kernel: Sequence[int], ceil: bool = False) -> windows.S
         if same_size or node.get("auto_pad", "") == "valid" or not pads
         else pads
     )
-    moves = (node.numbers(name) or ones for name in ("strides", "dilations"))
-    return windows.Sliding(kernel, *moves, pads, same_size, ceil)
+    strides, dilations = (node.numbers(name) or ones for name in ("strides", "dilations"))
+    return windows.Sliding(kernel, strides, dilations, pads, same_size, ceil)
 
 
 def _weights(node: Node, arrange: Callable[[Any], Any]) -> Value:

@@ -91,7 +91,7 @@ def _fake_quantize(node: Node) -> Value:
     if levels < 2:
         raise ValueError(f"levels must be 2 or more, got {levels}")
     if levels <= _BYTE_LEVELS and all(isinstance(x, np.ndarray) for x in bounds):
-        given, wanted = _grid(*bounds[:2], levels), _grid(*bounds[2:], levels)
+        given, wanted = (_grid(bounds[n], bounds[n + 1], levels) for n in (0, 2))
         if given and wanted:
             return _through_bytes(graph, data, bounds[:2], levels, given, wanted)
     step: Any = functools.partial(apply, graph)
