@@ -25,6 +25,8 @@ from topi_ext.testing.reference.roi_pool import roi_pool
 RUNS = 36
 #: A change to the input that makes some of a quantized model's roundings go the other way.
 _FLIPPING = 2e-3
+#: Those flips move a few values very far, and only once in many runs.
+_QUANTIZED_RUNS = 8 * RUNS
 
 
 @contextlib.contextmanager
@@ -116,7 +118,7 @@ class _OwnEngine(Judge):
             return (x * noise).astype(x.dtype) if x.dtype.kind == "f" else x
 
         def alternatives() -> Iterator[matching.Outputs]:
-            for _ in range(RUNS):
+            for _ in range(_QUANTIZED_RUNS if self._network.is_quantized else RUNS):
                 yield self._expected({name: nudged(x) for name, x in feeds.items()}, actual)
 
         lists = [name for name in self.names if name in self._network.lists]
