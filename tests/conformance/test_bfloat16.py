@@ -15,7 +15,7 @@ def test_operands_are_rounded_and_sums_are_float32(monkeypatch):
     proto, feeds, assembly = bfloat16_layers.MODEL, bfloat16_layers.FEEDS, emulate(monkeypatch)
     results = topi_ext.compile_model(proto, target="znver4", precision="bfloat16").run(None, feeds)
     assert_same(results, bfloat16_layers.expected(), 1e-4)
-    assert "vdpbf16ps" in assembly[0]
+    assert "vdpbf16ps" in assembly[0] and "__truncsfbf2" not in assembly[0]
     assert Reference(proto, precision="bfloat16").disagreement(feeds, results) is None
     assert "dense differs" in Reference(proto).disagreement(feeds, results)
 

@@ -93,6 +93,4 @@ def test_the_page_on_formats_lists_each_readers_table(engine):
     reader = importlib.import_module(f"topi_ext.relax.frontend.{engine.lower()}")
     section = (ROOT / "docs/formats.md").read_text("utf-8").split(f"### {engine}'s layers\n\n")[1]
     listed = re.findall(r"`(\w+)`", section.split("\n\n")[0])
-    assert {*listed} - {"Input", "Parameter", "Result", "Const", "If"} == {*reader.LAYERS} - {
-        "Const"
-    }
+    assert {*listed} - {"Input", "Parameter", "Result", "Const"} == {*reader.LAYERS} - {"Const"}

@@ -57,6 +57,9 @@ def _in_two_tables(n):
     yield f"%entry{n} = select i1 %first{n}, i8 %found0_{n}, i8 %found2_{n}"
 
 
+_WIDENED = r"""\1.low = zext \2 i16> \3 to \2 i32>
+\1.high = shl \2 i32> \1.low, splat (i32 16)
+\1 = bitcast \2 i32> \1.high to \2 float>"""
 BODIES = {
     "vpdpbusd": lambda *types: _dot(*types, ("zext", "sext")),
     "vpdpwssd": lambda *types: _dot(*types, ("sext", "sext")),
@@ -85,6 +88,9 @@ def emulate(monkeypatch):
             return with_check(code, target)
         code = re.sub(r"(?m)^declare .*@llvm\.x86\.(avx512\w*\.(.*)\.\d+)\(.*", _defined, code)
         code = code.replace("@llvm.x86.avx512", "@emulated.avx512")
+        # Without the instructions, LLVM would call a library to move a bfloat: here it is bits.
+        code = re.sub(r"(%\w+) = fpext (<\d+ x) bfloat> (%\w+) to .*", _WIDENED, code)
+        code = re.sub(r"\bbfloat\b", "i16", code)
         code = re.sub(r' "target-features"="[^"]*"', "", code)
         code = code.replace(str(target.attrs["mcpu"]), "x86-64-v3")
         return with_check(code, host.cpu_target())

@@ -26,7 +26,7 @@ class KernelTime(NamedTuple):
     shape: tuple[int | None, ...]
     calls: int
     milliseconds: float
-    #: None unless it is a convolution or a matmul. Winograd's is that of the direct sum.
+    #: None unless it is one convolution or matmul. Winograd's is that of the direct sum.
     gflops: float | None
 
 
@@ -70,9 +70,11 @@ def _label(step: Step) -> str:
 
 
 def _terms(name: str, given: Sequence[Sequence[int | None]]) -> int:
-    """The terms of each sum, read from the shape of the weights. 0 if that varies."""
+    """The terms of each sum, read from the shape of the weights. 0 if it varies, or for a chain."""
     shapes = [[size or 0 for size in shape] for shape in given]
-    if "depthwise" in name:
+    if name.count("conv2d") + name.count("matmul") > 1:
+        terms = 0
+    elif "depthwise" in name:
         terms = next((math.prod(shape[:2]) for shape in shapes if len(shape) == 3), 0)
     elif "conv2d" in name or "matmul" in name:
         # Panels are (*batch, columns / 16, steps, 16 * terms), and follow the lhs's tensors.

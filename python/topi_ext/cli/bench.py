@@ -137,6 +137,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _sweep(arguments: argparse.Namespace, counts: list[int]) -> None:
     if len(arguments.workloads) > 1:
         raise ValueError("a sweep has a report of its own: run it alone")
+    if arguments.precision or not arguments.winograd:
+        raise ValueError("a sweep runs with the default settings")
     (name,) = arguments.workloads
     module, baseline, usual = _SWEEPS[name]
     calls, results = module.draw(arguments.calls or usual, arguments.seed), []

@@ -16,7 +16,7 @@ from topi_ext.models import matching
 from topi_ext.models.engines import ENGINES, RUNS, Judge, refusal_of
 from topi_ext.models.formats import Files
 from topi_ext.models.onnx import compile_onnx, read_model
-from topi_ext.models.roundings import Roundings, make_unsigned
+from topi_ext.models.roundings import Nodes, Roundings, make_unsigned
 from topi_ext.relax.frontend.function import Shapes
 
 #: Their results have a row for each thing that they choose.
@@ -209,26 +209,14 @@ class Reference(Judge):
 
     def _noise(self, name: str, kind: int, seed: int) -> list[Any]:
         """Nodes for x + (|x| + 0.1) * noise * uniform(-1, 1). What is exactly 0 stays so."""
-        nodes: list[Any] = []
-
-        def add(operator: str, *inputs: str, **attributes: Any) -> str:
-            output = f"{_NOISE}.{seed}.{len(nodes)}"
-            nodes.append(self._onnx.helper.make_node(operator, inputs, [output], **attributes))
-            return output
-
-        def constant(value: float) -> str:
-            return add(
-                "Constant", value=self._onnx.numpy_helper.from_array(np.array(value, "float32"))
-            )
-
-        x = add("Cast", name, to=self._onnx.TensorProto.FLOAT)
+        new, single = Nodes(f"noise.{seed}"), self._onnx.TensorProto.FLOAT
+        add, (tenth, huge) = new.add, (new.number(x, single) for x in (0.1, 1e30))
+        x = add("Cast", name, to=single)
         size = add("Abs", x)
-        size = add(
-            "Min", add("Add", size, constant(0.1)), add("Mul", size, constant(1e30)), constant(1e30)
-        )
+        size = add("Min", add("Add", size, tenth), add("Mul", size, huge), huge)
         shake = add("Mul", add("RandomUniformLike", x, low=-1.0, seed=float(seed + 1)), _NOISE)
         add("Cast", add("Add", x, add("Mul", size, shake)), to=kind)
-        return nodes
+        return new.nodes
 
 
 def judge_of(path: Path, weights: Path | None = None, threads: int = 0, **settings: Any) -> Judge:

@@ -27,7 +27,7 @@ _WEIGHTS = {"MatMulInteger": (1, 3, 2)}
 _WEIGHTS |= dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3, 5, 2))
 
 
-class _Nodes:
+class Nodes:
     """New nodes, whose results have names of their own."""
 
     def __init__(self, prefix: str) -> None:
@@ -54,7 +54,7 @@ class _Nodes:
 
 def make_unsigned(graph: Any, kinds: Mapping[str, int]) -> None:
     """Move signed weights up by 128. With AVX2, onnxruntime's sums of mixed bytes saturate."""
-    types, new = require("onnx", "onnx").TensorProto, _Nodes("unsigned")
+    types, new = require("onnx", "onnx").TensorProto, Nodes("unsigned")
 
     def moved(name: str) -> str:
         if not name:  # A zero point that is left out is 0.
@@ -87,7 +87,7 @@ class Roundings:
         self.names = [name for node in self._nodes for name in node.output]
         #: For each, the names of what it is when the value before its rounding moves a little.
         self._variants: dict[str, list[str]] = {name: [] for name in self.names}
-        self._error, self._new = error, _Nodes("nudged")
+        self._error, self._new = error, Nodes("nudged")
         for node, sign in itertools.product(self._nodes, (-1, 1)):
             for outputs in self._nudged(node, sign):
                 for name, variant in zip(node.output, outputs, strict=True):

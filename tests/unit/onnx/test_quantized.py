@@ -161,7 +161,7 @@ class TestTheCheck:
             proto.graph.initializer.extend(shifted(shift).graph.initializer)
             return topi_ext.compile_model(proto)
 
-        monkeypatch.setattr("topi_ext.models.reference.compile_model", compile_shifted)
+        monkeypatch.setattr("topi_ext.models.reference.compile_onnx", compile_shifted)
         feeds = {"x": np.float32([0, x, 2])}
         results = topi_ext.compile_model(shifted(shift)).run(None, feeds)
         return Reference(shifted(0)).disagreement(feeds, results)

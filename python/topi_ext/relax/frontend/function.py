@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import tvm
 from tvm import ir, relax, te
@@ -21,6 +21,7 @@ from topi_ext.relax.graph.values import AnyRank, Value, dtype_of, wide
 Shapes = Mapping[str, Sequence[int | str]]
 #: An input's shape, which is None if even its rank is unknown, and its dtype.
 Stated = tuple[Sequence[Any] | None, str]
+_Entry = TypeVar("_Entry")
 
 
 class Network(NamedTuple):
@@ -100,6 +101,19 @@ def as_module(
     if failure:
         raise failure
     return relax.transform.ConvertToDataflow(1)(blocks.get())
+
+
+def registering(table: dict[str, Any]) -> Callable[..., Callable[[_Entry], _Entry]]:
+    """A decorator that enters a function in `table`, for each type of layer that it is given."""
+
+    def reads(*kinds: str) -> Callable[[_Entry], _Entry]:
+        def register(entry: _Entry) -> _Entry:
+            table.update(dict.fromkeys(kinds, entry))
+            return entry
+
+        return register
+
+    return reads
 
 
 def check_known(layers: Iterable[tuple[str, str]], known: Container[str]) -> None:

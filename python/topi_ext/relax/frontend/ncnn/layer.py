@@ -13,7 +13,7 @@ import numpy as np
 from tvm import te
 
 from topi_ext.core.spec import as_index
-from topi_ext.relax.frontend.function import text_of
+from topi_ext.relax.frontend.function import registering, text_of
 from topi_ext.relax.frontend.refusals import shortened
 from topi_ext.relax.frontend.weights import Weights
 from topi_ext.relax.graph.builder import GraphBuilder
@@ -193,11 +193,4 @@ class Layer:
 Entry = Callable[[Layer], Any]
 #: By type. An entry gives a tensor, or a list if the layer has several.
 LAYERS: dict[str, Entry] = {}
-
-
-def reads(*kinds: str) -> Callable[[Entry], Entry]:
-    def register(entry: Entry) -> Entry:
-        LAYERS.update(dict.fromkeys(kinds, entry))
-        return entry
-
-    return register
+reads = registering(LAYERS)

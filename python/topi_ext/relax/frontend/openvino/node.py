@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from topi_ext.core import checks
+from topi_ext.relax.frontend.function import registering
 from topi_ext.relax.graph.builder import GraphBuilder
 from topi_ext.relax.graph.values import Value, axes_of, axis_of, rank_of
 
@@ -97,11 +98,4 @@ def attribute(layer: Element, name: str) -> str | None:
 Entry = Callable[[Node], Any]
 #: By type. An entry gives a tensor, or a list if the layer has several.
 LAYERS: dict[str, Entry] = {}
-
-
-def reads(*kinds: str) -> Callable[[Entry], Entry]:
-    def register(entry: Entry) -> Entry:
-        LAYERS.update(dict.fromkeys(kinds, entry))
-        return entry
-
-    return register
+reads = registering(LAYERS)
