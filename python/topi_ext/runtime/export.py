@@ -127,7 +127,7 @@ def kernel_inputs(
         if expected.name in shapes:
             specs.append(Spec(tuple(shapes[expected.name]), own))
             checks.shape(expected.name, specs[-1], [dim or "size" for dim in expected.dims])
-        elif expected.is_converted or all(expected.dims) or _holds_positions(expected):
+        elif _is_usual(expected):
             specs.append(Spec(example.shape, own))
         elif not any(dim and dim.startswith("height") for dim in expected.dims):
             raise ValueError(f"{operator.name} needs the shape of {expected.name}: give --shape")
@@ -138,9 +138,11 @@ def kernel_inputs(
     return operator.generalise(specs)
 
 
-def _holds_positions(expected: Input) -> bool:
-    """Whether it is a grid of points, whose one fixed size is the count of coordinates."""
-    return expected.keeps_axes and all(expected.dims[:-1])
+def _is_usual(expected: Input) -> bool:
+    """Whether its fixed sizes are always the same, as is the count of a grid's coordinates."""
+    if expected.keeps_axes:
+        return all(expected.dims[:-1])
+    return expected.is_converted or all(expected.dims)
 
 
 def build_kernel(
