@@ -1,4 +1,4 @@
-"""Writes detr.onnx, with the trained weights of facebook/detr-resnet-50.
+"""Writes detr.onnx, with the trained weights of facebook/detr-resnet-50, and photo.ppm.
 
 It downloads 170 MB. The weights are Meta's, under Apache-2.0.
 """
@@ -6,7 +6,9 @@ It downloads 170 MB. The weights are Meta's, under Apache-2.0.
 import warnings
 
 import onnx
+import skimage.data
 import torch
+from PIL import Image
 from transformers import AutoModelForObjectDetection
 
 
@@ -27,3 +29,4 @@ with warnings.catch_warnings():
 proto = onnx.load("detr.onnx")
 onnx.helper.set_model_props(proto, {"names": repr(model.inner.config.id2label)})
 onnx.save(proto, "detr.onnx")
+Image.fromarray(skimage.data.coffee()).save("photo.ppm")

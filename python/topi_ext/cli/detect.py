@@ -134,7 +134,8 @@ def _found(model: Model, names: Sequence[str], photograph: Any) -> list[Detectio
 def _print(file: Path, found: Sequence[Detection]) -> None:
     lines = [f"{file}: {len(found)} found"]
     lines += [
-        f"  {x.name:<16} {x.score:.2f}  " + " ".join(f"{n:5.0f}" for n in x.corners) for x in found
+        f"  {x.name:<16} {x.score:.2f}  " + " ".join(f"{round(n, 0) + 0:5.0f}" for n in x.corners)
+        for x in found
     ]
     for line in lines:  # A name may hold what a terminal would obey.
         print("".join(x if x.isprintable() else "?" for x in line))

@@ -22,7 +22,7 @@ from topi_ext.core.operator import OPERATORS
 from topi_ext.core.spec import Spec
 from topi_ext.runtime import database, host
 from topi_ext.schedules import dispatch, marks
-from topi_ext.schedules.cpu import tiling
+from topi_ext.schedules.cpu import banding, tiling
 from topi_ext.schedules.kernel import Kernel
 from topi_ext.testing import build_emulated, random_boxes
 from topi_ext.testing.examples import example_arrays
@@ -116,11 +116,12 @@ def test_a_trace_is_right_before_it_is_lowered(name, target):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("winograd", [0, 1])
-@pytest.mark.slow
 def test_tune_relax_chooses_a_convolutions_algorithm(winograd, tmp_path, monkeypatch):
     in_this_process(monkeypatch, lambda config: 2 - (config.get("winograd") == winograd))
     # Only the algorithm is searched. By default the first is direct, and the second Winograd's.
-    monkeypatch.setattr(tiling, "space", lambda _: {})
+    monkeypatch.setattr(tiling, "tile_space", lambda _: {})
+    monkeypatch.setattr(tiling, "BLOCK_SPACE", {})
+    monkeypatch.setattr(banding, "space", lambda _: {})
     shapes = (16, 3, 3, 3), (16, 16, 3, 3)
     weights = [relax.const(RANDOM.standard_normal(shape, "float32") / 9) for shape in shapes]
 
