@@ -89,6 +89,6 @@ if __name__ == "__main__":
             sizes = {name: [1, 3, 320, 416] for name in stated if name != "im_info"}
             info = {"im_info": np.float32([[320, 416, 1]])} if "im_info" in stated else {}
             # SSD finds nothing unless its scores differ enough.
-            gain = 1.6 if "DetectionOutput" in given.read_text() else 1
+            gain = 1.48 if "DetectionOutput" in given.read_text() else 1
             model = check(seed_weights(copy, sizes, gain=gain), sizes, info)
             print(given.name, "matches:", [port.shape for port in model.get_outputs()])
