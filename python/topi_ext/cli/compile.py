@@ -112,12 +112,13 @@ def run(arguments: argparse.Namespace) -> None:
         draft = folder / output.name
         with shipping.step(f"cannot write {str(output)!r}"):
             model.save(draft, abi=abi, name=arguments.name, linker=arguments.cc)
-        if arguments.check and detect:  # The engine has only the network.
-            _check(compile_model(path, **settings), judge_of(path, **settings), files)
-        elif arguments.check:
-            # What is checked is what ships, unless it would first have to be linked.
-            shipped = load_model(draft) if draft.suffix == ".so" else model
-            _check(shipped, judge_of(path, **settings), files)
+        if arguments.check:
+            checked: Model = model
+            if detect:  # The engine has only the network.
+                checked = compile_model(path, **settings)
+            elif draft.suffix == ".so":  # What ships, unless it would first have to be linked.
+                checked = load_model(draft)
+            _check(checked, judge_of(path, **settings), files)
         if abi == "c":
             plain_c.publish(draft, draft.with_suffix(".h"), output)
         else:

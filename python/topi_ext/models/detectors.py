@@ -20,7 +20,7 @@ from topi_ext.relax.frontend.function import Network, at_layer
 from topi_ext.relax.graph import indexing, photographs, regions, shapes
 from topi_ext.relax.graph.broadcasting import expand
 from topi_ext.relax.graph.builder import GraphBuilder
-from topi_ext.relax.graph.elementwise import cast, convert
+from topi_ext.relax.graph.elementwise import convert
 from topi_ext.relax.graph.values import Value, dtype_of, shape_of, wide
 
 #: DETR's second input, which is 1 where the image is no padding.
@@ -50,7 +50,7 @@ def detector(network: Network, detect: Detect) -> Network:
             **colours,
         )
         planes = shapes.transpose(graph, shapes.unsqueeze(graph, pixels, [0]), [0, 3, 1, 2])
-        fed = {name: cast(graph, graph.reshape(planes, shape_of(planes)[-len(shape) :]), dtype)}
+        fed = {name: convert(graph, graph.reshape(planes, shape_of(planes)[-len(shape) :]), dtype)}
         if _MASK in network.inputs:
             stated, kind = network.inputs[_MASK]
             pairs = zip((stated or [None] * 3)[1:], spans, strict=True)

@@ -12,7 +12,7 @@ from topi_ext.models.compiled import CompiledModel
 from topi_ext.models.compiler import Imported, compile_imported
 from topi_ext.models.detect import Detect
 from topi_ext.models.detectors import detector
-from topi_ext.relax.frontend.function import Network, Shapes, checked_shapes
+from topi_ext.relax.frontend.function import Network, Shapes
 from topi_ext.runtime import memory
 from topi_ext.schedules.dispatch import TargetLike
 
@@ -117,14 +117,11 @@ def imported(
     """`options` are those with which the model is being compiled."""
     if (files := Files.of(source, weights)) is None and detect is None:
         return onnx.imported(source, shapes, options)
-    network = files.network() if files else onnx.network(source, shapes)
-    given = checked_shapes(network.inputs, shapes)
-    stated = {name: (given.get(name, shape), x) for name, (shape, x) in network.inputs.items()}
-    if missing := [name for name, (shape, _) in stated.items() if shape is None]:
+    network = files.network().with_shapes(shapes) if files else onnx.network(source, shapes)
+    if missing := [name for name, (shape, _) in network.inputs.items() if shape is None]:
         raise ValueError(
             f"the file does not state the shape of {missing[0]!r}: give it with its batch "
             f"axis, as in shapes={{{missing[0]!r}: [1, 3, 320, 320]}} or --shape"
         )
-    network = network._replace(inputs=stated)
     network = detector(network, detect) if detect else network
     return Imported(network.module(), [*network.inputs], network.outputs, None, network.metadata)

@@ -10,14 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tvm
-
 from topi_ext.extras import require
 from topi_ext.library.model import Model
 from topi_ext.models.compiled import CompiledModel, Overrides
 from topi_ext.models.compiler import Imported, compile_imported
-from topi_ext.relax.frontend.function import Network, Shapes, checked_shapes
-from topi_ext.relax.frontend.onnx import fed_inputs, from_onnx
+from topi_ext.relax.frontend.function import Network, Shapes
+from topi_ext.relax.frontend.onnx import fed_inputs
 from topi_ext.runtime import memory
 
 #: Protobuf's limit. Larger models keep their weights in other files.
@@ -34,16 +32,14 @@ def compile_onnx(source: Any, shapes: Shapes | None, **options: Any) -> Compiled
 
 def imported(source: Any, shapes: Shapes | None, options: Mapping[str, Any]) -> Imported:
     proto = read_model(source)
-    mod = import_model(proto, shapes)
-    fed = [x.name for x in fed_inputs(proto.graph, shapes or ())]
+    read = network(proto, shapes)
+    fed = [*read.inputs]
     overrides = _overrides(proto, fed, shapes or {}, options)
-    metadata = {entry.key: entry.value for entry in proto.metadata_props}
-    outputs = [x.name for x in proto.graph.output]
-    return Imported(mod, fed, outputs, overrides, metadata, _origin(proto, fed))
+    return Imported(read.module(), fed, read.outputs, overrides, read.metadata, _origin(proto, fed))
 
 
 def network(source: Any, shapes: Shapes | None) -> Network:
-    """As the other formats' readers give it. An input with an initializer stays a constant."""
+    """An input with an initializer stays a constant, unless `shapes` names it."""
     model = read_model(source)
     from topi_ext.relax.frontend.onnx import inputs, reader, structure
 
@@ -51,7 +47,8 @@ def network(source: Any, shapes: Shapes | None) -> Network:
     stated = {x.name: inputs.stated(x) for x in fed_inputs(graph, shapes or ())}
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     kinds = {node.op_type for node in structure.every_node(graph.node)}
-    return Network(stated, build, [x.name for x in graph.output], metadata, kinds=kinds)
+    outputs = [x.name for x in graph.output]
+    return Network(stated, build, outputs, metadata, kinds=kinds).with_shapes(shapes)
 
 
 def _origin(model: Any, fed: Sequence[str]) -> dict[str, Any]:
@@ -100,16 +97,6 @@ def _overrides(model: Any, fed: Sequence[str], shapes: Shapes, options: Any) -> 
         return compile_onnx(source, {**shapes, **own}, **options)
 
     return Overrides(frozenset(names), with_inputs)
-
-
-def import_model(path_or_proto: Any, shapes: Shapes | None) -> tvm.IRModule:
-    model = read_model(path_or_proto)
-    ranks = {
-        name: x.shape.dim if x.HasField("shape") else None for name, x in _inputs(model).items()
-    }
-    named = {x.name for x in fed_inputs(model.graph, shapes or ())}
-    stated = {name: (own, "") for name, own in ranks.items() if name in named}
-    return from_onnx(model, checked_shapes(stated, shapes))
 
 
 def _inputs(model: Any) -> dict[str, Any]:

@@ -38,6 +38,11 @@ class Network(NamedTuple):
     #: The types of its layers.
     kinds: Container[str] = ()
 
+    def with_shapes(self, shapes: Shapes | None) -> "Network":
+        given = checked_shapes(self.inputs, shapes)
+        inputs = {name: (given.get(name, shape), x) for name, (shape, x) in self.inputs.items()}
+        return self._replace(inputs=inputs)
+
     def module(self) -> tvm.IRModule:
         inputs = parameters(self.inputs)
         return as_module([*inputs.values()], lambda graph: self.build(graph, inputs))

@@ -27,8 +27,6 @@ def from_onnx(
     onnx = require("onnx", "onnx")
     if not isinstance(model, onnx.ModelProto):
         raise TypeError(f"model must be what onnx.load returns, got {type(model).__name__}")
-    if model.ir_version < 3:
-        raise ValueError(f"the model's IR version must be 3 or later, got {model.ir_version}")
     from topi_ext.relax.frontend.onnx import reader
     from topi_ext.relax.frontend.onnx.inputs import stated
 

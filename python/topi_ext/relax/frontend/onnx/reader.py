@@ -37,6 +37,8 @@ def builder_of(
     model: onnx.ModelProto, opset: int
 ) -> Callable[[GraphBuilder, Mapping[str, Value]], list[Value]]:
     """As `Network.build`."""
+    if model.ir_version < 3:
+        raise ValueError(f"the model's IR version must be 3 or later, got {model.ir_version}")
     if not 1 <= opset <= NEWEST_OPSET:
         raise ValueError(f"the opset must be from 1 to {NEWEST_OPSET}, got {opset}")
     functions = {(x.domain, x.name, x.overload): x for x in model.functions}
