@@ -7,15 +7,19 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
+from graphs import onnxruntimes
 from model_files import seed_weights
 from onnx import helper, numpy_helper
 from PIL import Image
+from quantizer import quantized
+from relax_models import CUDA, load
 
 import topi_ext
 from topi_ext import Detect, cli
 from topi_ext.models import families
+from topi_ext.models.formats import imported
+from topi_ext.testing.emulation.models import emulated_model
 from topi_ext.testing.reference.nms import batched_nms
 
 NAMES = {0: "cat", 1: 'a "b" */ ??/', 2: "caf\u00e9"}
@@ -28,8 +32,8 @@ def photograph(height, width):
     return np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
 
 
-def network(shape, body, outputs, metadata=(), **constants):
-    graph = onnx.parser.parse_graph(f"net (float[{shape}] x) => ({outputs}) {{ {body} }}")
+def network(inputs, body, outputs, metadata=(), **constants):
+    graph = onnx.parser.parse_graph(f"net ({inputs}) => ({outputs}) {{ {body} }}")
     graph.initializer.extend(
         numpy_helper.from_array(np.asarray(x), n) for n, x in constants.items()
     )
@@ -45,7 +49,7 @@ def yolo(shape="1,3,48,64", **metadata):
     gain = np.float32([64, 48, 40, 40, 1, 1, 1])[:, None]
     weights -= weights.mean((1, 2, 3), keepdims=True)
     given = {"w": weights, "flat": [1, 7, -1], "gain": gain}
-    return network(shape, body, "float[1,7,n] y", YOLO | metadata, **given)
+    return network(f"float[{shape}] x", body, "float[1,7,n] y", YOLO | metadata, **given)
 
 
 def fixed(*outputs, **metadata):
@@ -53,7 +57,7 @@ def fixed(*outputs, **metadata):
     kinds = (f"{x.dtype.name.replace('32', '')}{list(x.shape)} y{n}" for n, x in enumerate(outputs))
     body = " ".join(f"y{n} = Identity(c{n})" for n in range(len(outputs)))
     given = {f"c{n}": x for n, x in enumerate(outputs)}
-    return network("1,3,40,80", body, ", ".join(kinds), metadata, **given)
+    return network("float[1,3,40,80] x", body, ", ".join(kinds), metadata, **given)
 
 
 def corners(boxes):
@@ -70,7 +74,8 @@ def input_of(shape, family, **settings):
         y3 = Range(zero, m, step) s = Concat<axis=0>(n, four) y0 = ConstantOfShape(s)"""
     numbers = {"zero": 0, "step": 1, "four": [4], "tiny": np.float32(0.1), "one": np.float32(0.5)}
     outputs = "float[k,4] y0, float[k] y2, int64[k] y3"
-    proto = network(shape, body, outputs, settings.pop("metadata", ()), flat=[-1], **numbers)
+    metadata = settings.pop("metadata", ())
+    proto = network(f"float[{shape}] x", body, outputs, metadata, flat=[-1], **numbers)
     own = families.FAMILIES
     reading = own[family]._replace(read=own["torchvision"].read, max_detections=None, iou=None)
     with pytest.MonkeyPatch.context() as patch:
@@ -129,22 +134,50 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_boxes_come_in_the_photographs_pixels(folder):
-    model = topi_ext.load_model(folder / "detector.so")
-    # Of blocks, which every way of resizing leaves the same.
-    image = photograph(30, 64).repeat(2, 0).repeat(2, 1)
-    padded, _, (top, left) = letterboxed(image, (48, 64))
-    given = {"x": np.float32(padded.transpose(2, 0, 1)[None]) / 255}
-    rows = onnxruntime.InferenceSession(folder / "yolo.onnx").run(None, given)[0][0].T
+#: Of blocks, which every way of resizing leaves the same.
+BLOCKS = photograph(30, 64).repeat(2, 0).repeat(2, 1)
+
+
+def assert_yolos_boxes(actual, proto, dtype="float32"):
+    """`actual` is for BLOCKS, with a score of 0.7 and an IoU of 0.4."""
+    padded, _, (top, left) = letterboxed(BLOCKS, (48, 64))
+    given = {"x": (np.float32(padded.transpose(2, 0, 1)[None]) / 255).astype(dtype)}
+    rows = onnxruntimes(proto, given)[0][0].T
     boxes, scores, labels = corners(rows[:, :4]), rows[:, 4:].max(1), rows[:, 4:].argmax(1)
     kept, count = batched_nms(boxes, scores, labels, 0.4, score_threshold=0.7)
     assert 2 < count < (scores > 0.7).sum()
     boxes = ((boxes - [left, top] * 2) * 2).clip(0, [128, 60] * 2)
-    for ours, theirs in zip(found(model, image), (boxes, scores, labels), strict=True):
+    for ours, theirs in zip(actual, (boxes, scores, labels), strict=True):
         np.testing.assert_allclose(ours, theirs[kept[:count]], atol=1e-3)
+
+
+def test_boxes_come_in_the_photographs_pixels(folder):
+    model = topi_ext.load_model(folder / "detector.so")
+    assert_yolos_boxes(found(model, BLOCKS), yolo())
     assert [x.shape for x in found(model, np.full((1, 1, 3), 9, np.uint8))] == [(0, 4), (0,), (0,)]
     with pytest.raises(ValueError, match="is empty"):
-        found(model, image[:0])
+        found(model, BLOCKS[:0])
+
+
+def test_a_network_that_takes_float16():
+    graph = (proto := yolo()).graph
+    graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    graph.node[0].input[0] = "wide"
+    graph.node.insert(0, onnx.parser.parse_node("wide = Cast<to=1>(x)"))
+    model = topi_ext.compile_model(proto, detect=Detect(0.7, 0.4))
+    assert_yolos_boxes(found(model, BLOCKS), proto, "float16")
+
+
+def test_a_network_in_int8():
+    sample = {"x": np.float32(photograph(48, 64).transpose(2, 0, 1)[None]) / 255}
+    proto = quantized(yolo(), "qdq", [sample], op_types_to_quantize=["Conv"])
+    assert_yolos_boxes(found(topi_ext.compile_model(proto, detect=Detect(0.7, 0.4)), BLOCKS), proto)
+
+
+@pytest.mark.toolkit
+def test_the_steps_run_on_an_emulated_gpu():
+    mod = imported(yolo(), None, None, detect=Detect(0.7, 0.4)).mod
+    assert_yolos_boxes(load(emulated_model(mod, CUDA))(BLOCKS), yolo())
 
 
 def test_darknet_finds_what_opencv_does(tmp_path):
@@ -172,9 +205,27 @@ LOGITS = np.full((3, 92), -20, "float32")
 LOGITS[[0, 0, 1, 1, 2], [5, 91, 7, 91, 91]] = 1, 0, 2, 0, 3
 RELATIVE = corners(BOXES) * [200, 50, 200, 50]
 SIX = np.float32([[[8, 10, 16, 20, 0.4, 2], [4, 0, 90, 30, 0.6, 1], [0, 0, 0, 0, 0, 0]]])
+#: Its boxes are BOXES only if the mask has 40 x 80 ones.
+MASKED = network(
+    "float[1,3,40,80] x, int64[1,h,w] pixel_mask",
+    """a = Cast<to=1>(pixel_mask) b = ReduceSum(a) c = Div(b, area)
+    y0 = Identity(logits) y1 = Mul(boxes, c)""",
+    "float[1,3,92] y0, float[1,3,4] y1",
+    area=np.float32(40 * 80),
+    logits=LOGITS[None],
+    boxes=BOXES[None],
+)
+#: Ultralytics' RT-DETR is known by its sampling.
+SAMPLING = fixed(
+    np.hstack([BOXES, np.float32([[0.1, 0.3, 0], [0, 0, 0.9], [0.2] * 3])])[None], **YOLO
+)
+SAMPLING.graph.node.append(onnx.parser.parse_node("unused = GridSample(x, grid)"))
+SAMPLING.graph.initializer.append(numpy_helper.from_array(np.zeros((1, 1, 1, 2), "f"), "grid"))
 #: A model, its settings, and the boxes, scores and labels for an image of 50 x 200.
 FAMILIES = {
     "detr": (fixed(LOGITS[None], BOXES[None]), {}, (RELATIVE[[1, 0]], [0.8808, 0.7311], [7, 5])),
+    "mask": (MASKED, {}, (RELATIVE[[1, 0]], [0.8808, 0.7311], [7, 5])),
+    "rt-detr": (SAMPLING, {}, (RELATIVE[[1, 0]], [0.9, 0.3], [2, 1])),
     "sigmoid": (
         fixed(BOXES[None], LOGITS[None]),
         {"family": "rt_detr", "max_detections": 2},

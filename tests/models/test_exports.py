@@ -25,6 +25,7 @@ USUAL = ["fasterrcnn_mobilenet_v3_large_320_fpn"]
 OTHERS = [
     "maskrcnn_resnet50_fpn",
     "fasterrcnn_resnet50_fpn+800",
+    "fasterrcnn_mobilenet_v3_large_320_fpn+dynamic",
     "retinanet_resnet50_fpn",
     "ssdlite320_mobilenet_v3_large",
     "detr",
@@ -50,7 +51,9 @@ def test_gives_onnxruntimes_detections(name, tmp_path):
     both = np.load(tmp_path / f"{name}.npy")
     batches = [both[:1], both[1:], both[:1] * 0]
     if "dynamic" in name:
-        batches += [both, both[:, :, :192, :256], np.tile(both[:1], (1, 1, 2, 1))]
+        batches += [both[:1, :, :192, :256], np.tile(both[:1], (1, 1, 2, 1))]
+        # torchvision's loop over the images is traced, so its batch is fixed.
+        batches += [both, both[:, :, :192, :256]] if "yolo" in name else []
     found = 0
     for images in batches:
         actual = model.run(None, {"images": images})

@@ -153,6 +153,7 @@ def export(label):
             (images[:1],),
             f"{label}.onnx",
             input_names=["images"],
+            dynamic_axes={"images": {2: "height", 3: "width"}} if "dynamic" in flags else None,
             dynamo=False,
             opset_version=17,
         )

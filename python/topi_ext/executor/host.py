@@ -133,6 +133,10 @@ class _Function:
             return self.frame.allocate(first, str(call.ty.dtype))
         if name == "reshape":
             return replace(first, shape=self._value(call.args[1]))
+        if name == "copy" and isinstance(call.ty, relax.ShapeType):
+            # Through memory, or TVM writes a long size out in every later one, many times over.
+            program = self.frame.program
+            return [program.bind("size", program.let(size)) for size in first]
         if name == "copy":
             return first
         if name == "tuple_getitem":

@@ -39,7 +39,7 @@ class Network(NamedTuple):
     kinds: Container[str] = ()
 
     def with_shapes(self, shapes: Shapes | None) -> "Network":
-        given = checked_shapes(self.inputs, shapes)
+        given = _checked_shapes(self.inputs, shapes)
         inputs = {name: (given.get(name, shape), x) for name, (shape, x) in self.inputs.items()}
         return self._replace(inputs=inputs)
 
@@ -48,7 +48,7 @@ class Network(NamedTuple):
         return as_module([*inputs.values()], lambda graph: self.build(graph, inputs))
 
 
-def checked_shapes(inputs: Mapping[str, Stated], shapes: Shapes | None) -> dict[str, list[Any]]:
+def _checked_shapes(inputs: Mapping[str, Stated], shapes: Shapes | None) -> dict[str, list[Any]]:
     for name, shape in (shapes or {}).items():
         if name not in inputs:
             raise ValueError(f"the model has no input {name!r}; it has {list(inputs)}")
