@@ -221,6 +221,15 @@ SAMPLING = fixed(
 )
 SAMPLING.graph.node.append(onnx.parser.parse_node("unused = GridSample(x, grid)"))
 SAMPLING.graph.initializer.append(numpy_helper.from_array(np.zeros((1, 1, 1, 2), "f"), "grid"))
+#: A centre, sides, an objectness and two classes. NMS drops the second, and the last is too weak.
+OBJECTS = np.hstack(
+    [
+        [[20, 20, 8, 4]] * 3 + [[60, 20, 8, 4]],
+        [[0.9, 0, 0.5], [0.8, 0, 0.5], [0.5, 1, 0], [0.4, 0.6, 0]],
+    ],
+    dtype="float32",
+)[None]
+V5 = {"stride": "32", "names": "['a', 'b']"}
 #: A model, its settings, and the boxes, scores and labels for an image of 50 x 200.
 FAMILIES = {
     "detr": (fixed(LOGITS[None], BOXES[None]), {}, (RELATIVE[[1, 0]], [0.8808, 0.7311], [7, 5])),
@@ -232,6 +241,7 @@ FAMILIES = {
         (RELATIVE[[2, 1]], [0.9526, 0.8808], [91, 7]),
     ),
     "nms": (fixed(SIX, **YOLO), {}, ([[10, 0, 200, 50], [20, 0, 40, 25]], [0.6, 0.4], [1, 2])),
+    "yolov5": (fixed(OBJECTS, **V5), {}, ([[40, 20, 60, 30]] * 2, [0.5, 0.45], [0, 1])),
     "torchvision": (
         fixed(SIX[0, :, :4], np.int64([3, 4, 5]), SIX[0, :, 4]),
         {"score": 0.5},
@@ -251,6 +261,7 @@ def test_each_familys_outputs(proto, settings, expected):
     ("proto", "settings", "message"),
     [
         (yolo(task="segment"), {}, "gives masks"),
+        (fixed(OBJECTS, np.zeros((1, 2, 4, 4), "f"), **V5), {}, "gives masks"),
         (yolo(task="pose"), {}, "gives keypoints"),
         (fixed(np.zeros((1, 6, 9), "f"), model_type="YOLO", labels="a"), {}, "rotated boxes"),
         (yolo(author=""), {}, "set family to one of"),

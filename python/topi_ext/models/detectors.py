@@ -32,9 +32,7 @@ _NO_NMS = 2.0
 def detector(network: Network, detect: Detect) -> Network:
     name, shape, dtype = _image_input(network)
     family, metadata = _family(network, detect), network.metadata
-    room = _room(network, family, name, shape[-2:])
-    is_fixed = all(isinstance(n, int) for n in shape[-2:])
-    stride = None if is_fixed else families.literal(metadata, "stride", int)
+    room, stride = _room(network, family, name, shape[-2:])
 
     def build(graph: GraphBuilder, given: dict[str, Value]) -> list[Value]:
         source = shape_of(given[IMAGE])[:2]
@@ -92,16 +90,19 @@ def _family(network: Network, detect: Detect) -> Family:
 
 def _room(
     network: Network, family: Family, name: str, sizes: Sequence[Any]
-) -> Sequence[int] | None:
-    """The height and width that the image must fit, or None if the network follows the image."""
+) -> tuple[Sequence[int] | None, int | None]:
+    """The height and width that the image must fit, and the stride of an input that may be smaller.
+
+    There is neither if the network follows the image.
+    """
     if all(isinstance(n, int) for n in sizes):
-        return sizes
+        return sizes, None
     if not any(isinstance(n, int) for n in sizes):
         if family.sides or family.resizes:
-            return None
+            return None, None
         stated = families.literal(network.metadata, "imgsz", list) or []
         if len(stated) == 2 and all(isinstance(n, int) and n > 0 for n in stated):
-            return stated
+            return stated, families.literal(network.metadata, "stride", int)
     raise ValueError(
         "the file does not say at which size the network runs: give it, as in "
         f"shapes={{{name!r}: [1, 3, 640, 640]}} or --shape"

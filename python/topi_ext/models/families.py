@@ -107,6 +107,15 @@ def _ultralytics_detr(graph: GraphBuilder, outputs: Sequence[Value], least: floa
     return [regions.to_corners(graph, boxes), scores, labels]
 
 
+def _yolov5(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
+    """A score is the objectness times a class's. Older files give their raw heads as well."""
+    (rows,) = _only(graph, outputs[:1], 1)
+    kept = _passing(graph, indexing.gather(graph, rows, np.array(4), 1), least)
+    widths = [4, 1, shape_of(rows)[1] - 5]
+    boxes, objects, classes = shapes.split(graph, indexing.gather(graph, rows, kept, 0), 1, widths)
+    return _best_class(graph, boxes, apply(graph, "multiply", classes, objects), least)
+
+
 def _darknet(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
     rows = shapes.concat(graph, _only(graph, outputs, len(outputs)), 0)
     boxes, _, classes = shapes.split(graph, rows, 1, [4, 1, shape_of(rows)[1] - 5])
@@ -149,6 +158,7 @@ FAMILIES = {
     "ultralytics": Family(_ultralytics, 0.25, 0.7, 300, **_IN_PIXELS),
     "ultralytics_nms": Family(_ultralytics_nms, 0.25, None, 300, **_IN_PIXELS),
     "ultralytics_rt_detr": Family(_ultralytics_detr, 0.25, None, 300),
+    "yolov5": Family(_yolov5, 0.25, 0.45, 1000, **_IN_PIXELS),
     "darknet": Family(_darknet, 0.25, 0.45, fill=127.5, clips=True),
     "detr": Family(_detr, 0.5, sides=(800, 1333), **_LIKE_DETR),
     "deformable_detr": Family(_sigmoid_detr, 0.5, None, 100, sides=(800, 1333), **_LIKE_DETR),
@@ -159,7 +169,7 @@ FAMILIES = {
 }
 
 
-def literal(metadata: Mapping[str, str], key: str, kind: type) -> Any:
+def literal(metadata: Mapping[str, str], key: str, *kinds: type) -> Any:
     """Ultralytics writes its metadata as Python's literals. None if there is no such entry."""
     if key not in metadata:
         return None
@@ -167,14 +177,15 @@ def literal(metadata: Mapping[str, str], key: str, kind: type) -> Any:
         value = ast.literal_eval(metadata[key])
     except (SyntaxError, ValueError, TypeError, RecursionError):
         value = None
-    if not isinstance(value, kind):
-        raise ValueError(f"{key!r} in the model's metadata is no {kind.__name__}")
+    if not isinstance(value, kinds):
+        raise ValueError(f"{key!r} in the model's metadata is no {kinds[0].__name__}")
     return value
 
 
 def names_of(metadata: Mapping[str, str]) -> list[str]:
-    if (names := literal(metadata, "names", dict)) is None:
+    if (names := literal(metadata, "names", dict, list)) is None:
         return metadata.get("labels", "").split()
+    names = names if isinstance(names, dict) else dict(enumerate(names))
     return [str(names.get(n, n)) for n in range(len(names))]
 
 
@@ -190,6 +201,11 @@ def recognised(network: Network, outputs: Callable[[], Sequence[Port]]) -> str:
     if metadata.get("author") == "Ultralytics" or metadata.get("model_type") == "YOLO":
         return _of_ultralytics(network, sizes)
     ranks, labels = [*map(len, sizes)], sum("int" in str(port.dtype) for port in ports)
+    if ranks[0] == 3 and {"stride", "names"} <= metadata.keys():
+        if ranks[1:] == [4]:
+            raise _unsupported("masks")
+        if sizes[0][2] == 5 + len(names_of(metadata)):
+            return "yolov5"
     if ranks[:3] == [2, 1, 1] and sizes[0][1] == 4 and labels == 1:
         if ranks[3:]:
             raise _unsupported("masks" if ranks[3] == 4 else "keypoints")
