@@ -3,6 +3,7 @@
 import json
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -215,12 +216,18 @@ MASKED = network(
     logits=LOGITS[None],
     boxes=BOXES[None],
 )
-#: Ultralytics' RT-DETR is known by its sampling.
-SAMPLING = fixed(
-    np.hstack([BOXES, np.float32([[0.1, 0.3, 0], [0, 0, 0.9], [0.2] * 3])])[None], **YOLO
-)
-SAMPLING.graph.node.append(onnx.parser.parse_node("unused = GridSample(x, grid)"))
-SAMPLING.graph.initializer.append(numpy_helper.from_array(np.zeros((1, 1, 1, 2), "f"), "grid"))
+
+
+def rt_detr(top_ks, *columns):
+    """Ultralytics' is known by its sampling, and its two forms by their count of TopK."""
+    proto = fixed(np.column_stack([BOXES, *np.float32(columns)])[None], **YOLO)
+    nodes = ["unused = GridSample(x, grid)", *(f"v{n}, i{n} = TopK(x, k)" for n in range(top_ks))]
+    proto.graph.node.extend(map(onnx.parser.parse_node, nodes))
+    constants = {"grid": np.zeros((1, 1, 1, 2), "f"), "k": np.int64([1])}
+    proto.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in constants.items())
+    return proto
+
+
 #: A centre, sides, an objectness and two classes. NMS drops the second, and the last is too weak.
 OBJECTS = np.hstack(
     [
@@ -234,7 +241,12 @@ V5 = {"stride": "32", "names": "['a', 'b']"}
 FAMILIES = {
     "detr": (fixed(LOGITS[None], BOXES[None]), {}, (RELATIVE[[1, 0]], [0.8808, 0.7311], [7, 5])),
     "mask": (MASKED, {}, (RELATIVE[[1, 0]], [0.8808, 0.7311], [7, 5])),
-    "rt-detr": (SAMPLING, {}, (RELATIVE[[1, 0]], [0.9, 0.3], [2, 1])),
+    "rt-detr": (rt_detr(2, [0.3, 0.9, 0.2], [1, 2, 0]), {}, (RELATIVE[[1, 0]], [0.9, 0.3], [2, 1])),
+    "raw rt-detr of two classes": (
+        rt_detr(1, [0.3, 0.1, 0.2], [0, 0.9, 0]),
+        {},
+        (RELATIVE[[1, 0]], [0.9, 0.3], [1, 0]),
+    ),
     "sigmoid": (
         fixed(BOXES[None], LOGITS[None]),
         {"family": "rt_detr", "max_detections": 2},
@@ -262,7 +274,10 @@ def test_each_familys_outputs(proto, settings, expected):
     [
         (yolo(task="segment"), {}, "gives masks"),
         (fixed(OBJECTS, np.zeros((1, 2, 4, 4), "f"), **V5), {}, "gives masks"),
+        (fixed(OBJECTS, np.zeros((1, 2, 4, 4), "f")), {"family": "yolov5"}, "gives masks"),
         (yolo(task="pose"), {}, "gives keypoints"),
+        (yolo(task="pose"), {"family": "ultralytics"}, "gives keypoints"),
+        (yolo(names="{'a': 0}"), {}, "the labels as its keys"),
         (fixed(np.zeros((1, 6, 9), "f"), model_type="YOLO", labels="a"), {}, "rotated boxes"),
         (yolo(author=""), {}, "set family to one of"),
         (fixed(LOGITS[None, :, :80], BOXES[None]), {}, "set family to 'detr'"),
@@ -279,6 +294,10 @@ def test_each_familys_outputs(proto, settings, expected):
 def test_what_is_unknown_is_refused(proto, settings, message):
     with pytest.raises(ValueError, match=message):
         topi_ext.compile_model(proto, detect=Detect(**settings))
+
+
+def test_names_keep_their_labels():
+    assert families.names_of({"names": "{3: 'dog', '1': 'cat'}"}) == ["0", "cat", "2", "dog"]
 
 
 def test_the_command_reads_photographs_as_people_have_them(folder, tmp_path, capsys):
@@ -316,6 +335,29 @@ def test_the_command_reads_photographs_as_people_have_them(folder, tmp_path, cap
     ]:
         assert cli.main(["detect", library, str(photos), *words]) == 1
         assert message in capsys.readouterr().err
+
+
+def test_the_command_draws_what_pillow_cannot_write_and_refuses_an_unknown_range(
+    folder, tmp_path, capsys
+):
+    image, command = Image.fromarray(photograph(48, 64)), ["detect", f"{folder}/detector.so"]
+    image.save(tmp_path / "a.psd", "PNG")
+    image.save(tmp_path / "no photograph.pdf")
+    for given in (tmp_path / "a.psd", tmp_path):
+        assert cli.main([*command, str(given), "-o", f"{tmp_path}/drawn/"]) == 0
+        assert [x.name for x in (tmp_path / "drawn").iterdir()] == ["a.psd.png"]
+    for mode in "IF":
+        image.convert(mode).save(tmp_path / "wide.tiff")
+        assert cli.main([*command, f"{tmp_path}/wide.tiff"]) == 1
+        assert "its white is unknown" in capsys.readouterr().err
+
+
+def test_a_command_that_is_stopped_at_once_keeps_earlier_results(folder, tmp_path):
+    (results := tmp_path / "found.json").write_text("[1]")
+    stop = mock.patch("topi_ext.cli.detect.open_photograph", side_effect=KeyboardInterrupt)
+    with stop as opened:
+        assert cli.main(["detect", f"{folder}/detector.so", "a.jpg", "--json", str(results)])
+    assert opened.called and results.read_text() == "[1]"
 
 
 def test_the_c_example_prints_named_boxes(folder):

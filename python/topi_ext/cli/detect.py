@@ -4,7 +4,7 @@ import argparse
 import colorsys
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from topi_ext.models.detect import IMAGE, Detect
 from topi_ext.models.formats import compile_model
 from topi_ext.models.loading import load_model
 from topi_ext.models.progress import progress_bar
-from topi_ext.models.samples import open_photograph, sample_files
+from topi_ext.models.samples import open_photograph, sample_files, suffixes
 from topi_ext.runtime import export
 
 _GOLDEN_RATIO = 0.618034
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise ValueError(f"--json takes the name of a .json file, got {str(arguments.json)!r}")
         arguments.json.parent.stat()
     model, names = _detector(arguments)
-    records, failures = list[Any](), 0
+    records, read, failures = list[Any](), 0, 0
     try:
         with progress_bar() as bar:
             for file, picture in bar.track(
@@ -69,6 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
                     photograph = open_photograph(file).convert("RGB")
                     found = _found(model, names, photograph)
                     records += [_record(file, x) for x in found]
+                    read += 1
                     if not is_printed:
                         _print(file, found)
                     if picture:
@@ -81,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         if is_printed:
             print(json.dumps(records))
-        elif arguments.json and failures < len(files):
+        elif arguments.json and read:
             arguments.json.write_text(json.dumps(records))
     return min(failures, 1)
 
@@ -94,24 +95,24 @@ def _files(given: Path) -> list[Path]:
 def _pictures(arguments: argparse.Namespace, files: Sequence[Path]) -> list[Any]:
     if (output := arguments.output) is None:
         return [None] * len(files)
-    is_folder = output.is_dir() or len(files) > 1 or arguments.images[0].is_dir()
-    pictures = [output / file.name for file in files] if is_folder else [output]
+    known = suffixes("SAVE")
+    if output.is_dir() or not output.suffix or len(files) > 1 or arguments.images[0].is_dir():
+        pictures = [output / (x.name + ".png" * (x.suffix.lower() not in known)) for x in files]
+    elif output.suffix.lower() in known:
+        pictures = [output]
+    else:
+        raise ValueError(f"the picture's name must end as .jpg or .png does, got {str(output)!r}")
     if len({*pictures}) < len(pictures):
         raise ValueError(
             "two photographs have one name, so one's picture would replace the other's"
         )
-    if (
-        not is_folder
-        and output.suffix.lower() not in require("PIL.Image", "onnx").registered_extensions()
-    ):
-        raise ValueError(f"the picture's name must end as .jpg or .png does, got {str(output)!r}")
     for picture, file in zip(pictures, files, strict=True):
         options.check_distinct(picture, file)
     pictures[0].parent.mkdir(exist_ok=True)
     return pictures
 
 
-def _detector(arguments: argparse.Namespace) -> tuple[Model, Sequence[str]]:
+def _detector(arguments: argparse.Namespace) -> tuple[Model, Mapping[int, str]]:
     given, settings = detect_options.stated(arguments), compiling.model_options(arguments)
     model: Model
     if arguments.model.suffix != ".so":
@@ -120,13 +121,14 @@ def _detector(arguments: argparse.Namespace) -> tuple[Model, Sequence[str]]:
         raise ValueError("a library's settings are compiled in: give them to topi-ext compile")
     elif NAMES not in (model := load_model(arguments.model)).get_metadata():
         raise ValueError(f"{str(arguments.model)!r} takes no photograph: compile it with --detect")
-    return model, given.get("names") or json.loads(model.get_metadata()[NAMES])
+    names = given.get("names") or json.loads(model.get_metadata()[NAMES])
+    return model, {label: name for label, name in enumerate(names) if name}
 
 
-def _found(model: Model, names: Sequence[str], photograph: Any) -> list[Detection]:
+def _found(model: Model, names: Mapping[int, str], photograph: Any) -> list[Detection]:
     results = (x.tolist() for x in model.run(None, {IMAGE: np.asarray(photograph)}))
     return [
-        Detection(corners, score, label, names[label] if 0 <= label < len(names) else str(label))
+        Detection(corners, score, label, names.get(label, str(label)))
         for corners, score, label in zip(*results, strict=True)
     ]
 

@@ -1,6 +1,7 @@
 """A network with the steps around it: a photograph in, and boxes in its pixels out."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from tvm import te
 
 from topi_ext.compute.nn.photographs import Span
 from topi_ext.core.spec import as_index
-from topi_ext.library.signature import NAMES
+from topi_ext.library.signature import NAMES, Port
 from topi_ext.models import families
 from topi_ext.models.detect import IMAGE, RESULTS, Detect
 from topi_ext.models.families import FAMILIES, Family
@@ -77,9 +78,12 @@ def _image_input(network: Network) -> tuple[str, Sequence[Any], str]:
 
 
 def _family(network: Network, detect: Detect) -> Family:
-    name = detect.family or families.recognised(
-        network, lambda: describe(network.module(), [*network.inputs], network.outputs)[1]
-    )
+    def outputs() -> Sequence[Port]:
+        return describe(network.module(), [*network.inputs], network.outputs)[1]
+
+    # Asked even if a family is given, since it refuses masks and keypoints.
+    own = families.by_metadata(network, ports := functools.cache(outputs))
+    name = detect.family or own or families.by_outputs(ports())
     if name not in FAMILIES:
         raise ValueError(f"family must be one of {', '.join(FAMILIES)}, got {name!r}")
     stated: dict[str, Any] = {"resize": "letterbox"} if network.metadata.get("letter_box") else {}

@@ -21,6 +21,7 @@ _IMAGENET_MEAN = tuple(255 * x for x in (0.485, 0.456, 0.406))
 _IMAGENET_SCALE = tuple(1 / 255 / x for x in (0.229, 0.224, 0.225))
 #: COCO's 91 numbers and "no object". DETR's successors have a sigmoid, and no such class.
 _DETR_LOGITS = 92
+_MOST_CLASSES = 10**6
 _UNSUPPORTED = {"segment": "masks", "pose": "keypoints", "obb": "rotated boxes"}
 
 
@@ -81,11 +82,6 @@ def _listed(graph: GraphBuilder, least: float, *found: Value) -> list[Value]:
     return [indexing.gather(graph, x, kept, 0) for x in found]
 
 
-def _rows_of_six(graph: GraphBuilder, rows: Value, least: float) -> list[Value]:
-    boxes, *columns = shapes.split(graph, rows, 1, [4, 1, 1])
-    return _listed(graph, least, boxes, *(shapes.squeeze(graph, x, [1]) for x in columns))
-
-
 def _ultralytics(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
     (matrix,) = _only(graph, outputs, 1)
     boxes, classes = shapes.split(graph, matrix, 0, [4, shape_of(matrix)[0] - 4])
@@ -94,21 +90,25 @@ def _ultralytics(graph: GraphBuilder, outputs: Sequence[Value], least: float) ->
 
 def _ultralytics_nms(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
     (rows,) = _only(graph, outputs, 1)
-    return _rows_of_six(graph, rows, least)
+    boxes, *columns = shapes.split(graph, rows, 1, [4, 1, 1])
+    return _listed(graph, least, boxes, *(shapes.squeeze(graph, x, [1]) for x in columns))
 
 
 def _ultralytics_detr(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
-    """Newer files have a score and a label in each row, and older ones each class's score."""
-    (rows,) = _only(graph, outputs, 1)
-    if (width := shape_of(rows)[1]) != 6:
-        boxes, classes = shapes.split(graph, rows, 1, [4, width - 4])
-        return _best_class(graph, boxes, classes, least)
-    boxes, scores, labels = _rows_of_six(graph, rows, least)
+    boxes, scores, labels = _ultralytics_nms(graph, outputs, least)
     return [regions.to_corners(graph, boxes), scores, labels]
+
+
+def _raw_detr(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
+    (rows,) = _only(graph, outputs, 1)
+    boxes, classes = shapes.split(graph, rows, 1, [4, shape_of(rows)[1] - 4])
+    return _best_class(graph, boxes, classes, least)
 
 
 def _yolov5(graph: GraphBuilder, outputs: Sequence[Value], least: float) -> list[Value]:
     """A score is the objectness times a class's. Older files give their raw heads as well."""
+    if [*map(rank_of, outputs[1:])] == [4]:
+        raise _unsupported("masks")
     (rows,) = _only(graph, outputs[:1], 1)
     kept = _passing(graph, indexing.gather(graph, rows, np.array(4), 1), least)
     widths = [4, 1, shape_of(rows)[1] - 5]
@@ -158,6 +158,7 @@ FAMILIES = {
     "ultralytics": Family(_ultralytics, 0.25, 0.7, 300, **_IN_PIXELS),
     "ultralytics_nms": Family(_ultralytics_nms, 0.25, None, 300, **_IN_PIXELS),
     "ultralytics_rt_detr": Family(_ultralytics_detr, 0.25, None, 300),
+    "ultralytics_rt_detr_raw": Family(_raw_detr, 0.25, None, 300),
     "yolov5": Family(_yolov5, 0.25, 0.45, 1000, **_IN_PIXELS),
     "darknet": Family(_darknet, 0.25, 0.45, fill=127.5, clips=True),
     "detr": Family(_detr, 0.5, sides=(800, 1333), **_LIKE_DETR),
@@ -186,26 +187,35 @@ def names_of(metadata: Mapping[str, str]) -> list[str]:
     if (names := literal(metadata, "names", dict, list)) is None:
         return metadata.get("labels", "").split()
     names = names if isinstance(names, dict) else dict(enumerate(names))
-    return [str(names.get(n, n)) for n in range(len(names))]
+    if not all(str(n).isdecimal() and int(n) < _MOST_CLASSES for n in names):
+        raise ValueError("'names' in the model's metadata must have the labels as its keys")
+    names = {int(n): name for n, name in names.items()}
+    return [str(names.get(n, n)) for n in range(max(names, default=-1) + 1)]
 
 
-def recognised(network: Network, outputs: Callable[[], Sequence[Port]]) -> str:
-    """The family's name. `outputs` takes an import of the network, so it is called only at need."""
+def by_metadata(network: Network, outputs: Callable[[], Sequence[Port]]) -> str | None:
+    """The family that the file states. `outputs` imports the network, so it is called at need."""
     metadata = network.metadata
     if metadata.get("format") == "darknet":
         return "darknet"
     if (task := metadata.get("task", "detect")) != "detect":
         raise _unsupported(_UNSUPPORTED.get(task, f"the results of the task {task!r}"))
-    ports = outputs()
+    is_ultralytics = metadata.get("author") == "Ultralytics" or metadata.get("model_type") == "YOLO"
+    if not is_ultralytics and not {"stride", "names"} <= metadata.keys():
+        return None
+    first, *others = (list(port.shape or ()) for port in outputs())
+    if [*map(len, others)] == [4]:
+        raise _unsupported("masks")
+    if len(first) != 3:
+        return None
+    if is_ultralytics:
+        return None if others else _of_ultralytics(network, *first[1:])
+    return "yolov5" if first[2] == 5 + len(names_of(metadata)) else None
+
+
+def by_outputs(ports: Sequence[Port]) -> str:
     sizes = [list(port.shape or ()) for port in ports]
-    if metadata.get("author") == "Ultralytics" or metadata.get("model_type") == "YOLO":
-        return _of_ultralytics(network, sizes)
     ranks, labels = [*map(len, sizes)], sum("int" in str(port.dtype) for port in ports)
-    if ranks[0] == 3 and {"stride", "names"} <= metadata.keys():
-        if ranks[1:] == [4]:
-            raise _unsupported("masks")
-        if sizes[0][2] == 5 + len(names_of(metadata)):
-            return "yolov5"
     if ranks[:3] == [2, 1, 1] and sizes[0][1] == 4 and labels == 1:
         if ranks[3:]:
             raise _unsupported("masks" if ranks[3] == 4 else "keypoints")
@@ -225,13 +235,12 @@ def recognised(network: Network, outputs: Callable[[], Sequence[Port]]) -> str:
     )
 
 
-def _of_ultralytics(network: Network, sizes: Sequence[Sequence[Any]]) -> str:
+def _of_ultralytics(network: Network, rows: Any, columns: Any) -> str:
     """Its OpenVINO files do not state their task, but the columns after the classes show it."""
-    if len(sizes) > 1 or len(sizes[0]) != 3:
-        raise _unsupported("masks" if len(sizes) > 1 else "no boxes")
-    _, rows, columns = sizes[0]
     if "GridSample" in network.kinds:
-        return "ultralytics_rt_detr"
+        # One TopK picks the queries. Newer files have another, which picks the detections.
+        is_raw = network.kinds.count("TopK") < 2
+        return "ultralytics_rt_detr_raw" if is_raw else "ultralytics_rt_detr"
     if columns == 6:
         return "ultralytics_nms"
     extra = (rows or math.inf) - 4 - len(names_of(network.metadata))

@@ -46,7 +46,7 @@ def network(source: Any, shapes: Shapes | None) -> Network:
     graph, build = model.graph, reader.builder_of(model, reader.opset_of(model.opset_import))
     stated = {x.name: inputs.stated(x) for x in fed_inputs(graph, shapes or ())}
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    kinds = {node.op_type for node in structure.every_node(graph.node)}
+    kinds = [node.op_type for node in structure.every_node(graph.node)]
     outputs = [x.name for x in graph.output]
     return Network(stated, build, outputs, metadata, kinds=kinds).with_shapes(shapes)
 

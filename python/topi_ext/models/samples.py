@@ -20,11 +20,17 @@ _CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 _MOST_SIZES = 16
 
 
+def suffixes(ability: str) -> set[str]:
+    """Those of the formats that Pillow can "OPEN", or "SAVE"."""
+    image = require("PIL.Image", "onnx")
+    return {x for x, kind in image.registered_extensions().items() if kind in vars(image)[ability]}
+
+
 def sample_files(path: Path, others: Sequence[str] = (".npz",)) -> list[Path]:
     """A folder stands for the photographs in it, and the files with the `others` suffixes."""
     if not stat.S_ISDIR(path.stat().st_mode):
         return [path]
-    known = {*others, *require("PIL.Image", "onnx").registered_extensions()}
+    known = {*others, *suffixes("OPEN")}
     listed = (x for x in path.iterdir() if x.is_file() and not x.name.startswith("."))
     if files := sorted(x for x in listed if x.suffix.lower() in known):
         return files
@@ -43,6 +49,8 @@ def open_photograph(path: Path) -> Any:
         raise
     except Exception as error:  # Each of Pillow's decoders has errors of its own.
         raise ValueError(f"cannot read {str(path)!r} as a photograph: {error}") from error
+    if photograph.mode == "F" or (photograph.mode, file.format) == ("I", "TIFF"):
+        raise ValueError(f"{str(path)!r} has signed or float samples, so its white is unknown")
     if photograph.mode.startswith("I"):  # Pillow would clip 16 bits to 255, not scale them.
         return image.fromarray((np.asarray(photograph) >> 8).astype(np.uint8))
     return photograph

@@ -35,8 +35,8 @@ class Network(NamedTuple):
     #: The outputs that have a row for each detection; and whether any layer rounds to integers.
     lists: Container[str] = ()
     is_quantized: bool = False
-    #: The types of its layers.
-    kinds: Container[str] = ()
+    #: The type of each layer.
+    kinds: Sequence[str] = ()
 
     def with_shapes(self, shapes: Shapes | None) -> "Network":
         given = _checked_shapes(self.inputs, shapes)

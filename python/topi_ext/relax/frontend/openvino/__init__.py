@@ -96,7 +96,7 @@ def read(path: Path, weights_path: Path) -> Network:
         chosen.update([name] * (is_chosen or any(x in chosen for x, _ in body.sources[name])))
     metadata = {x.tag: x.attrib["value"] for x in root.iterfind("rt_info/model_info/*[@value]")}
     lists = {name for x, name in outputs.items() if x in chosen}
-    kinds = {kind for kind, _ in every}
+    kinds = [kind for kind, _ in every]
     return Network(
         stated, build, [*outputs.values()], metadata, lists, "FakeQuantize" in kinds, kinds
     )
