@@ -36,7 +36,8 @@ def test_is_stored_with_clean_outputs(path):
     assert pictures(notebook)
     for output in outputs(notebook):
         assert output.output_type != "error" and output.get("name") != "stderr"
-        assert not re.search(r"(?<![\w.])/\w+/", output.get("text", "")), "a local path"
+        text = output.get("text", "") + output.get("data", {}).get("text/plain", "")
+        assert not re.search(r"(?<![\w.])/\w+/", text), "a local path"
 
 
 # These take minutes, and the pages' examples or the models' tests make the same calls.

@@ -5,8 +5,7 @@ from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
 
 def progress_bar() -> Progress:
-    """Shown only on a terminal or in a notebook, and cleared at the end."""
+    """Shown only on a terminal. In a notebook without ipywidgets, rich warns at each redraw."""
     console = Console(stderr=True)
-    shown = console.is_terminal or console.is_jupyter
     columns = "{task.description}", BarColumn(), TimeElapsedColumn()
-    return Progress(*columns, console=console, transient=True, disable=not shown)
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
