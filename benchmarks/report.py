@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from topi_ext.bench.workloads import WORKLOADS
 
 COLOURS = {"ours": "#d95f02", "baseline": "#7f8fa6", "context": "#1b9e77"}
+ENGINE_COLOURS = [COLOURS["ours"], COLOURS["baseline"], "#c3ccd9", "#4b586c"]
 
 
 def label(row: dict[str, Any]) -> str:
@@ -41,13 +42,12 @@ def draw_models(axes: Any, results: list[dict[str, Any]], threads: int) -> None:
             [place + 0.3 * (n - (len(rows) - 1) / 2) for n in range(len(rows))],
             [baseline / row["median_ms"] for row in rows],
             0.28,
-            color=[COLOURS[row["role"]] for row in rows],
+            color=ENGINE_COLOURS[: len(rows)],
         )
-        axes.bar_label(
-            bars, [f"{row['contender']}\n{rounded(row['median_ms'])} ms" for row in rows], size=6.5
-        )
-    axes.set_xticks(range(len(results)), [Path(x["workload"]).stem for x in results], size=9)
-    axes.margins(x=0.01, y=0.2)
+        axes.bar_label(bars, [f"{rounded(row['median_ms'])} ms" for row in rows], size=6.5)
+    axes.legend(bars, [row["contender"] for row in rows], ncols=4, loc="upper left", frameon=False)
+    axes.set_xticks(range(len(results)), [Path(x["workload"]).stem for x in results], size=8)
+    axes.margins(x=0.01, y=0.25)
     axes.spines[["top", "right"]].set_visible(False)
 
 
