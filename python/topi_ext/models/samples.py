@@ -30,7 +30,7 @@ def sample_files(path: Path, others: Sequence[str] = (".npz",)) -> list[Path]:
     """A folder stands for the photographs in it, and the files with the `others` suffixes."""
     if not stat.S_ISDIR(path.stat().st_mode):
         return [path]
-    known = {*others, *suffixes("OPEN")}
+    known = {*others, *suffixes("OPEN"), ".mpo"}  # Pillow opens that one as a JPEG.
     listed = (x for x in path.iterdir() if x.is_file() and not x.name.startswith("."))
     if files := sorted(x for x in listed if x.suffix.lower() in known):
         return files
